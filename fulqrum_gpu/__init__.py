@@ -1,0 +1,1 @@
+"""Selected-CI eigensolver for GPUs and CPUs."""

@@ -1,0 +1,1 @@
+"""Adapters for other packages; each module imports the package that it serves."""

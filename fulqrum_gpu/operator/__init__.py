@@ -1,0 +1,1 @@
+"""The Hamiltonian operator, its density matrices and its memory plan."""

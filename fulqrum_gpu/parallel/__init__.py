@@ -1,0 +1,1 @@
+"""Grids, exchange schedules, transports and agreement between ranks; no chemistry."""

@@ -1,0 +1,141 @@
+"""Host collectives in which a failure on one rank becomes an error on all of them.
+
+Every collective opens with the same fixed-size sum, whose first entry is a failure flag. A rank
+that fails enters that sum with the flag set. It therefore meets the others in whichever collective
+they reach next, and all raise together.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fulqrum_gpu.parallel.local import LocalComm
+
+_RIDERS = 63  # sums this short travel with the flag
+_PIECE = 1 << 24  # elements in one message, since many MPI libraries count in 32 bits
+_KEPT_TYPES = (ValueError, TypeError, MemoryError, OSError, FloatingPointError, KeyboardInterrupt)
+
+
+def shared_by(error: BaseException) -> int:
+    """How many ranks are known to be raising this error."""
+    return getattr(error, "_shared_by", 1)
+
+
+def wait(*requests: Any) -> None:
+    """Complete MPI requests, giving the core away meanwhile: ranks may outnumber cores."""
+    for request in requests:
+        while not request.Test():
+            os.sched_yield()
+
+
+class Team:
+    """The ranks of `comm`, on a private copy of it."""
+
+    def __init__(self, comm: Any) -> None:
+        if not hasattr(comm, "Dup"):
+            raise ValueError(
+                f"comm must be an mpi4py communicator or a LocalComm, not {type(comm).__name__}"
+            )
+        self.rank: int = comm.Get_rank()
+        self.size: int = comm.Get_size()
+        self.in_process = isinstance(comm, LocalComm)
+        self.comm = comm.Dup()
+        self.closed = False
+
+    def close(self) -> None:
+        if not self.closed:
+            self.closed = True
+            self.comm.Free()
+
+    def check(self) -> None:
+        """Wait for all ranks; raise if one of them has failed."""
+        self.sum(())
+
+    def sum(self, values: ArrayLike) -> np.ndarray:
+        """The elementwise sum over the ranks, as a new float64 array."""
+        values = np.array(values, dtype=np.float64, order="C")
+        if self.size == 1:
+            return values
+        flat = values.reshape(-1)
+        head = np.zeros(1 + _RIDERS)
+        riders = flat[:_RIDERS]
+        head[1 : 1 + riders.size] = riders
+        head = self._reduce(head)
+        if head[0]:
+            raise self._rebuild(self.comm.allgather(None))
+        riders[:] = head[1 : 1 + riders.size]
+        for start in range(_RIDERS, flat.size, _PIECE):
+            flat[start : start + _PIECE] = self._reduce(flat[start : start + _PIECE])
+        return values
+
+    def gather(self, obj: Any) -> list[Any]:
+        """Every rank's small object, on every rank."""
+        self.check()
+        return self.comm.allgather(obj) if self.size > 1 else [obj]
+
+    def broadcast(self, obj: Any) -> Any:
+        """Rank 0's object, of any size, on every rank."""
+        self.check()
+        if self.size == 1:
+            return obj
+        if self.in_process:
+            return self.comm.bcast(obj)
+        from mpi4py.util import pkl5
+
+        return pkl5.Intracomm(self.comm).bcast(obj)
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """Raise on every rank what is raised inside on any."""
+        try:
+            yield
+        except BaseException as error:
+            self.announce(error)
+            raise
+        self.check()
+
+    def announce(self, error: BaseException) -> None:
+        """Make the other ranks raise `error` from the collective that they enter next."""
+        if shared_by(error) >= self.size:
+            return
+        head = np.zeros(1 + _RIDERS)
+        head[0] = 1.0
+        self._reduce(head)
+        kind = next((kind for kind in _KEPT_TYPES if isinstance(error, kind)), RuntimeError)
+        text = str(error) if type(error) is kind else f"{type(error).__name__}: {error}"
+        self.comm.allgather((kind, str(error) if kind is ValueError else text))
+        error._shared_by = self.size  # type: ignore[attr-defined]
+
+    def abort(self, error: BaseException) -> NoReturn:
+        """End all ranks, after a failure that leaves them no way to meet."""
+        cause = f"rank {self.rank} failed during an exchange: {type(error).__name__}: {error}"
+        if self.in_process:
+            self.comm.fail(cause)
+        elif self.size > 1:
+            traceback.print_exception(error)
+            print(f"fulqrum_gpu: {cause}", file=sys.stderr, flush=True)
+            self.comm.Abort(1)
+        error._shared_by = self.size  # type: ignore[attr-defined]
+        raise error
+
+    def _reduce(self, values: np.ndarray) -> np.ndarray:
+        total = np.empty_like(values)
+        if self.in_process:
+            self.comm.Allreduce(values, total)
+        else:
+            wait(self.comm.Iallreduce(values, total))
+        return total
+
+    def _rebuild(self, reports: list[Any]) -> BaseException:
+        rank, (kind, text) = next(item for item in enumerate(reports) if item[1] is not None)
+        error = kind(f"{text} (on rank {rank})")
+        error._shared_by = self.size
+        return error

@@ -1,0 +1,1 @@
+"""Eigensolvers, starting vectors and results."""

@@ -1,0 +1,1 @@
+"""Link tables: host arrays in, host arrays out; no GPU and no MPI."""

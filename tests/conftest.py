@@ -1,0 +1,88 @@
+import functools
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+
+# Keeps Open MPI on this host, and lets it run as root with more ranks than cores.
+OPEN_MPI = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+    "OMPI_MCA_hwloc_base_binding_policy": "none",
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_btl": "self,vader",
+    "OMPI_MCA_oob_tcp_if_include": "lo",
+}
+for name, value in OPEN_MPI.items():
+    os.environ.setdefault(name, value)
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [str(ROOT), str(ROOT / "tests"), os.environ.get("PYTHONPATH")])
+)
+# Taken before MPI starts in this process, which can add variables that confuse a launcher.
+ENVIRONMENT = dict(os.environ)
+
+
+@functools.cache
+def has_gpu():
+    try:
+        import cupy
+
+        return cupy.cuda.runtime.getDeviceCount() > 0
+    except Exception:
+        return False
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not has_gpu():
+        pytest.skip("no GPU")
+
+
+@pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def data_dir():
+    if not os.environ.get("FULQRUM_GPU_DATA"):
+        pytest.skip("FULQRUM_GPU_DATA does not name the folder of public molecules")
+    return Path(os.environ["FULQRUM_GPU_DATA"])
+
+
+@pytest.fixture(scope="session")
+def launch_command():
+    """Give the words that start Python on n ranks; n = 0 means without a launcher."""
+    wheel = Path(sys.executable).parent / "mpiexec.gforker"
+    launcher = str(wheel) if wheel.exists() else shutil.which("mpirun")
+
+    def command(n, *python_args):
+        if n and launcher is None:
+            pytest.skip("no MPI launcher")
+        prefix = [launcher, "-n", str(n)] if n else []
+        return [*prefix, sys.executable, *map(str, python_args)]
+
+    command.environment = ENVIRONMENT
+    return command
+
+
+@pytest.fixture(scope="session")
+def mpirun(launch_command):
+    def run(n, *python_args, timeout=300, env=None, cwd=None):
+        return subprocess.run(
+            launch_command(n, *python_args),
+            capture_output=True,
+            text=True,
+            timeout=timeout,
+            stdin=subprocess.DEVNULL,
+            env=ENVIRONMENT | (env or {}),
+            cwd=cwd,
+        )
+
+    return run

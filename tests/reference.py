@@ -1,0 +1,144 @@
+"""A slow reference that shares nothing with the package: operators applied to integers."""
+
+import itertools
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse
+
+
+def ladder(string, *operators):
+    """Apply (orbital, create) operators, rightmost first; give (string, sign)."""
+    sign = 1
+    for orbital, create in reversed(operators):
+        if (string >> orbital & 1) == create:
+            return None, 0
+        sign *= (-1) ** (string >> orbital + 1).bit_count()
+        string ^= 1 << orbital
+    return string, sign
+
+
+def one_body(strings, norb):
+    """<I| p+ q |J> as a sparse (p q, I J) matrix."""
+    pairs = itertools.product(range(norb), repeat=2)
+    return _matrix(strings, [((p, 1), (q, 0)) for p, q in pairs])
+
+
+def two_body(strings, norb):
+    """<I| p+ r+ s q |J> as a sparse (p q r s, I J) matrix."""
+    quads = itertools.product(range(norb), repeat=4)
+    return _matrix(strings, [((p, 1), (r, 1), (s, 0), (q, 0)) for p, q, r, s in quads])
+
+
+def _matrix(strings, products):
+    index = {string: i for i, string in enumerate(strings)}
+    matrix = scipy.sparse.dok_array((len(products), len(strings) ** 2))
+    for j, string in enumerate(strings):
+        for row, operators in enumerate(products):
+            if string >> operators[-1][0] & 1:
+                result, sign = ladder(string, *operators)
+                if result in index:
+                    matrix[row, index[result] * len(strings) + j] = sign
+    return matrix.tocsr()
+
+
+@dataclass
+class Problem:
+    """Integrals as (h_a, h_b) and (aa, ab, bb), with sorted integer strings."""
+
+    h1: tuple
+    eri: tuple
+    constant: float
+    alpha: list
+    beta: list
+    symmetry: int = 8
+
+    def __post_init__(self):
+        self.norb = len(self.h1[0])
+        self.shape = (len(self.beta), len(self.alpha))
+        self.size = self.shape[0] * self.shape[1]
+        self._one = [one_body(strings, self.norb) for strings in (self.alpha, self.beta)]
+        self._two = [two_body(strings, self.norb) for strings in (self.alpha, self.beta)]
+
+    def hamiltonian(self):
+        from fulqrum_gpu import MolecularHamiltonian
+
+        return MolecularHamiltonian(self.h1, self.eri, self.constant, symmetry=self.symmetry)
+
+    def _mixed(self, weights):
+        nb, na = self.shape
+        matrix = self._one[1].T @ (self._one[0].T @ weights.reshape(self.norb**2, -1)).T
+        return matrix.reshape(nb, nb, na, na).transpose(0, 2, 1, 3).reshape(self.size, -1)
+
+    def dense(self):
+        nb, na = self.shape
+        same = [
+            self._one[s].T @ self.h1[s].ravel() + self._two[s].T @ self.eri[2 * s].ravel() / 2
+            for s in (0, 1)
+        ]
+        return (
+            np.kron(np.eye(nb), same[0].reshape(na, na))
+            + np.kron(same[1].reshape(nb, nb), np.eye(na))
+            + self._mixed(self.eri[1])
+            + self.constant * np.eye(self.size)
+        )
+
+    def spin_square(self):
+        n_alpha, n_beta = self.alpha[0].bit_count(), self.beta[0].bit_count()
+        z, one = (n_alpha - n_beta) / 2, np.eye(self.norb)
+        flips = self._mixed(np.einsum("ps,qr->pqrs", one, one))
+        return (z * (z + 1) + n_beta) * np.eye(self.size) - flips
+
+    def rdms(self, vector):
+        """((ga, gb), (Gaa, Gab, Gbb)) in the conventions of PySCF's make_rdm12s."""
+        c, m = vector.reshape(self.shape), self.norb
+        overlaps = (c.T @ c).ravel(), (c @ c.T).ravel()
+        ga, gb = ((self._one[s] @ overlaps[s]).reshape(m, m).T for s in (0, 1))
+        gaa, gbb = ((self._two[s] @ overlaps[s]).reshape((m,) * 4) for s in (0, 1))
+        pairs = np.einsum("ba,dc->acbd", c, c).reshape(len(self.alpha) ** 2, -1)
+        gab = (self._one[1] @ (self._one[0] @ pairs).T).T.reshape((m,) * 4)
+        return (ga, gb), (gaa, gab, gbb)
+
+
+def random_strings(rng, norb, nelec, count=None):
+    every = [sum(1 << p for p in c) for c in itertools.combinations(range(norb), nelec)]
+    if count is not None and count < len(every):
+        every = [every[i] for i in rng.choice(len(every), count, replace=False)]
+    return sorted(every)
+
+
+def random_integrals(rng, norb, kind="restricted", irreps=1):
+    """(h1, eri) tuples; `kind` is restricted, unrestricted or fourfold."""
+    labels = rng.integers(irreps, size=norb)
+    pair = labels[:, None] ^ labels
+
+    def one():
+        h = rng.normal(size=(norb, norb))
+        return (h + h.T) * (pair == 0) / 2
+
+    def two(same_spin=True):
+        g = rng.normal(size=(norb,) * 4) * (pair[:, :, None, None] == pair) / 8
+        g = g + g.transpose(1, 0, 3, 2)
+        if kind != "fourfold":
+            g = g + g.transpose(1, 0, 2, 3)
+        return g + g.transpose(2, 3, 0, 1) if same_spin else g
+
+    if kind == "unrestricted":
+        return (one(), one()), (two(), two(same_spin=False), two())
+    return (one(),) * 2, (two(),) * 3
+
+
+def random_problem(seed, norb, nelec, counts=(None, None), kind="restricted", irreps=1):
+    rng = np.random.default_rng(seed)
+    h1, eri = random_integrals(rng, norb, kind, irreps)
+    alpha, beta = (random_strings(rng, norb, n, c) for n, c in zip(nelec, counts, strict=True))
+    return Problem(h1, eri, rng.normal(), alpha, beta, 4 if kind == "fourfold" else 8)
+
+
+def on_ranks(n, function):
+    """Run function(comm) on n linked threads, and give the results in rank order."""
+    from fulqrum_gpu import LocalComm
+
+    with ThreadPoolExecutor(n) as pool:
+        return list(pool.map(function, LocalComm.group(n)))
