@@ -1,0 +1,1 @@
+"""Files: FCIDUMP, string lists, measured samples and saved states."""

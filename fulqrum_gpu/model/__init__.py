@@ -1,0 +1,1 @@
+"""Integrals and strings as checked, immutable values."""

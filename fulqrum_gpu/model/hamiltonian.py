@@ -1,0 +1,152 @@
+"""The molecular Hamiltonian as a checked, immutable value."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fulqrum_gpu.model.checks import checked_nelec, checked_norb, checked_symmetry
+from fulqrum_gpu.model.integrals import (
+    Floats,
+    averaged,
+    eri_shapes,
+    nearly_equal,
+    pair_indices,
+    pair_matrix,
+    real_array,
+    symmetric_h1,
+)
+
+_BLOCKS = ("aa", "ab", "bb")
+
+
+@dataclass(frozen=True, eq=False, init=False, repr=False)
+class MolecularHamiltonian:
+    """Real one- and two-electron integrals in chemists' order, and a constant.
+
+    With spins x and y,
+    ``H = constant + sum h^x[p,q] p_x^+ q_x + 1/2 sum (pq|rs)^xy p_x^+ r_y^+ s_y q_x``.
+
+    Args:
+        h1: (m, m), or the tuple (h_a, h_b).
+        eri: (m, m, m, m), packed as PySCF's s4 or s8, or the tuple (aa, ab, bb) of such arrays.
+            In ab, pq is alpha and rs is beta.
+        constant: added to every energy.
+        nelec: (n_alpha, n_beta), or their sum for the lowest spin projection. Full CI needs it,
+            and strings that contradict it are refused.
+        symmetry: 8 for real orbitals, or 4 if only (pq|rs) = (rs|pq) = (qp|sr) holds.
+
+    Attributes:
+        restricted: whether both spins have the same integrals.
+        pair_index: (m, m) int32; p(p+1)/2 + q for p >= q and its mirror image with symmetry 8,
+            p*m + q with symmetry 4.
+        h1_spin: (h_a, h_b).
+        eri_pairs: (aa, ab, bb), with ``(pq|rs) = M[pair_index[p, q], pair_index[r, s]]``.
+
+    The arrays are read-only, C-contiguous, exactly symmetrised copies; equal ones are one object.
+    """
+
+    norb: int
+    nelec: tuple[int, int] | None
+    constant: float
+    symmetry: int
+    restricted: bool
+    pair_index: NDArray[np.int32]
+    h1_spin: tuple[Floats, Floats]
+    eri_pairs: tuple[Floats, Floats, Floats]
+
+    def __init__(
+        self, h1: Any, eri: Any, constant: Any = 0.0, *, nelec: Any = None, symmetry: int = 8
+    ) -> None:
+        symmetry = checked_symmetry(symmetry)
+        h_a, h_b = _one_electron(h1)
+        norb = len(h_a)
+        nelec = None if nelec is None else checked_nelec(nelec, norb)
+        scalar = real_array(constant, "the constant")
+        if scalar.size != 1:
+            raise ValueError(f"the constant must be one number, not of shape {scalar.shape}")
+        aa, ab, bb = _two_electron(eri, norb, symmetry)
+        self.__setstate__(
+            {
+                "norb": norb,
+                "nelec": nelec,
+                "constant": scalar.item() + 0.0,
+                "symmetry": symmetry,
+                "restricted": h_a is h_b and aa is ab and aa is bb,
+                "pair_index": pair_indices(norb, symmetry),
+                "h1_spin": (h_a, h_b),
+                "eri_pairs": (aa, ab, bb),
+            }
+        )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        for array in (self.pair_index, *self.h1_spin, *self.eri_pairs):
+            array.flags.writeable = False
+
+    def __repr__(self) -> str:
+        return (
+            f"MolecularHamiltonian(norb={self.norb}, nelec={self.nelec}, constant={self.constant}, "
+            f"symmetry={self.symmetry}, restricted={self.restricted})"
+        )
+
+    def eri_full(self, block: str = "ab") -> Floats:
+        """Return (pq|rs) of the spin block "aa", "ab" or "bb" as a new (m, m, m, m) array."""
+        if block not in _BLOCKS:
+            raise ValueError(f"block must be one of {_BLOCKS}, not {block!r}")
+        pairs = self.pair_index.ravel()
+        matrix = self.eri_pairs[_BLOCKS.index(block)]
+        return matrix[np.ix_(pairs, pairs)].reshape((self.norb,) * 4)
+
+    def digest(self) -> str:
+        """Return the SHA-256, in hex, of the stored integrals, the constant and the symmetry."""
+        if "_digest" not in vars(self):
+            sha = hashlib.sha256(f"{self.norb} {self.symmetry} {self.constant.hex()}".encode())
+            arrays = (*self.h1_spin, *self.eri_pairs)
+            for array in (arrays[0], arrays[2]) if self.restricted else arrays:
+                sha.update(array.astype("<f8", copy=False).data)
+            vars(self)["_digest"] = sha.hexdigest()
+        return str(vars(self)["_digest"])
+
+    def check_electrons(self, n_alpha: int, n_beta: int) -> None:
+        """Raise ValueError if strings with these electron counts contradict `nelec`."""
+        if self.nelec is not None and self.nelec != (n_alpha, n_beta):
+            raise ValueError(
+                f"the strings have {n_alpha} alpha and {n_beta} beta electrons, but the integrals "
+                f"are for nelec={self.nelec}; if the strings are right, pass "
+                f"nelec=({n_alpha}, {n_beta}) with the integrals (--nelec {n_alpha},{n_beta})"
+            )
+
+
+def _one_electron(h1: Any) -> tuple[Floats, Floats]:
+    array = real_array(h1, "h1")
+    if array.ndim < 2 or array.shape[:-2] not in ((), (2,)) or array.shape[-2] != array.shape[-1]:
+        raise ValueError(f"h1 must be (m, m) or a pair of such, not of shape {array.shape}")
+    checked_norb(array.shape[-1])
+    if array.ndim == 2:
+        both = symmetric_h1(array, "h1")
+        return both, both
+    h_a, h_b = symmetric_h1(array[0], "the alpha h1"), symmetric_h1(array[1], "the beta h1")
+    return h_a, h_a if np.array_equal(h_a, h_b) else h_b
+
+
+def _two_electron(eri: Any, norb: int, symmetry: int) -> tuple[Floats, Floats, Floats]:
+    if not _has_spin_blocks(eri, norb):
+        every = pair_matrix(eri, norb, symmetry, "eri", same_spin=True)
+        return every, every, every
+    aa, ab, bb = (
+        pair_matrix(block, norb, symmetry, f"eri block {name}", same_spin=name != "ab")
+        for block, name in zip(eri, _BLOCKS, strict=True)
+    )
+    if not np.array_equal(aa, bb):
+        return aa, ab, bb
+    if nearly_equal(ab, ab.T) and np.array_equal(averaged(ab, ab.T), aa):
+        return aa, aa, aa
+    return aa, ab, aa
+
+
+def _has_spin_blocks(eri: Any, norb: int) -> bool:
+    is_sequence = isinstance(eri, tuple | list) or (isinstance(eri, np.ndarray) and eri.ndim > 1)
+    return is_sequence and len(eri) == 3 and real_array(eri[0], "eri").shape in eri_shapes(norb)

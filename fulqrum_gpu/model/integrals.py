@@ -1,0 +1,138 @@
+"""Checking integrals and bringing them to one layout: a matrix over orbital pairs."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fulqrum_gpu.model.memory import require_host_bytes
+
+Floats = NDArray[np.float64]
+
+# Elements that symmetry makes equal may differ by this share of the largest one, plus the floor.
+RELATIVE_TOLERANCE = 1e-7
+TOLERANCE_FLOOR = 1e-12
+# A pair matrix and the temporaries that checking it takes.
+WORKING_COPIES = 4
+
+_NOT_8_FOLD = (
+    "so the integrals lack 8-fold symmetry. They must be in chemists' order; from physicists' "
+    "order <pr|qs>, pass eri.transpose(0, 2, 1, 3). If they have only the 4-fold symmetry "
+    "(pq|rs) = (rs|pq) = (qp|sr), pass symmetry=4 (--symmetry 4)"
+)
+
+
+def pair_count(norb: int, symmetry: int) -> int:
+    """Return the side of a pair matrix."""
+    return norb * (norb + 1) // 2 if symmetry == 8 else norb * norb
+
+
+def pair_indices(norb: int, symmetry: int) -> NDArray[np.int32]:
+    """Return [p, q] -> p(p+1)/2 + q for p >= q and its mirror (symmetry 8), or p*norb + q (4)."""
+    p, q = np.indices((norb, norb), np.int32)
+    if symmetry == 4:
+        return np.asarray(p * norb + q, np.int32)
+    high, low = np.maximum(p, q), np.minimum(p, q)
+    return np.asarray(high * (high + 1) // 2 + low, np.int32)
+
+
+def eri_shapes(norb: int) -> list[tuple[int, ...]]:
+    """Return the accepted shapes: three unpacked ones, two of PySCF's s4, and its s8."""
+    n4, n8 = pair_count(norb, 4), pair_count(norb, 8)
+    return [(norb,) * 4, (n4, n4), (n4 * n4,), (n8, n8), (n8 * n8,), (n8 * (n8 + 1) // 2,)]
+
+
+def real_array(values: Any, name: str) -> Floats:
+    """Return finite, real float64 values; the result may share memory with the argument."""
+    try:
+        array = np.asarray(values)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} is not an array of numbers: {error}") from None
+    if array.dtype.kind not in "iufc":
+        raise ValueError(f"{name} must hold real numbers, not {array.dtype}")
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} has non-finite values (NaN or infinity)")
+    if array.dtype.kind == "c" and np.abs(array.imag).max(initial=0) > TOLERANCE_FLOOR:
+        raise ValueError(f"{name} is complex; complex integrals are not supported")
+    return np.asarray(array.real, np.float64)
+
+
+def nearly_equal(first: Floats, second: Floats) -> bool:
+    """Tell whether two arrays agree within the tolerance on symmetry."""
+    scale = max(first.max(), -first.min())
+    return _largest_gap(first, second) <= RELATIVE_TOLERANCE * scale + TOLERANCE_FLOOR
+
+
+def averaged(first: Floats, second: Floats) -> Floats:
+    """Return the mean as a new C-contiguous array without negative zeros, which would hash apart."""
+    mean: Floats = np.add(first, second, order="C")
+    mean *= 0.5
+    mean += 0.0
+    return mean
+
+
+def symmetric_h1(h1: Floats, name: str) -> Floats:
+    """Return an exactly symmetric copy of a square one-electron matrix."""
+    return _symmetrised(h1, h1.T, f"{name} is not Hermitian: h[p,q] and h[q,p]", "")
+
+
+def pair_matrix(eri: Any, norb: int, symmetry: int, name: str, *, same_spin: bool) -> Floats:
+    """Return a new, exactly symmetrised M with (pq|rs) = M[index[p, q], index[r, s]].
+
+    `index` is ``pair_indices(norb, symmetry)``. Only a `same_spin` block has (pq|rs) = (rs|pq).
+    """
+    side = pair_count(norb, symmetry)
+    require_host_bytes(WORKING_COPIES * 8 * side**2, f"the integrals of {norb} orbitals")
+    array = real_array(eri, name)
+    shapes = eri_shapes(norb)
+    if array.shape not in shapes:
+        raise ValueError(
+            f"{name} has shape {array.shape}, but the {norb} orbitals of h1 need {shapes[0]}, "
+            f"{shapes[3]} (s4) or {shapes[5]} (s8)"
+        )
+    if array.size == norb**4:
+        matrix = _from_unpacked(array.reshape(shapes[0]), symmetry, name)
+    else:
+        matrix = _from_packed(array, norb, symmetry)
+    if not same_spin:
+        return matrix + 0.0
+    return _symmetrised(matrix, matrix.T, f"{name}: (pq|rs) and (rs|pq)", ", but must be equal")
+
+
+def _from_unpacked(eri: Floats, symmetry: int, name: str) -> Floats:
+    norb = len(eri)
+    square = eri.reshape(norb * norb, norb * norb)
+    if symmetry == 4:
+        hermitian = f"{name} is not Hermitian: (pq|rs) and (qp|sr)"
+        return _symmetrised(eri, eri.transpose(1, 0, 3, 2), hermitian, "").reshape(square.shape)
+    p, q = np.tril_indices(norb)
+    pq, qp = p * norb + q, q * norb + p
+    what, advice = f"{name}: (pq|rs), (qp|rs) and (pq|sr)", f", {_NOT_8_FOLD}"
+    left = _symmetrised(square[np.ix_(pq, pq)], square[np.ix_(qp, pq)], what, advice)
+    right = _symmetrised(square[np.ix_(pq, qp)], square[np.ix_(qp, qp)], what, advice)
+    return _symmetrised(left, right, what, advice)
+
+
+def _from_packed(eri: Floats, norb: int, symmetry: int) -> Floats:
+    side = pair_count(norb, 8)
+    if eri.size == side * side:
+        matrix = eri.reshape(side, side)
+    else:
+        matrix = np.empty((side, side))
+        lower = np.tri(side, dtype=bool)
+        matrix[lower] = matrix.T[lower] = eri
+    if symmetry == 8:
+        return matrix
+    unordered = pair_indices(norb, 8).ravel()
+    return matrix[np.ix_(unordered, unordered)]
+
+
+def _symmetrised(first: Floats, second: Floats, what: str, advice: str) -> Floats:
+    if not nearly_equal(first, second):
+        raise ValueError(f"{what} differ by up to {_largest_gap(first, second):.3g}{advice}")
+    return averaged(first, second)
+
+
+def _largest_gap(first: Floats, second: Floats) -> float:
+    gap = first - second
+    return float(max(gap.max(), -gap.min()))

@@ -1,0 +1,54 @@
+"""Choosing the alpha and beta strings whose product spans the subspace."""
+
+import math
+from typing import Any
+
+from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
+from fulqrum_gpu.model.strings import StringSet, all_strings, as_string_set
+
+# One vector of this length takes 80 TB, and a solver needs several.
+MAX_FULL_CI_DETERMINANTS = 10**13
+
+
+def resolve_strings(
+    hamiltonian: MolecularHamiltonian, alpha_strs: Any = None, beta_strs: Any = None
+) -> tuple[StringSet, StringSet]:
+    """Return the checked (alpha, beta) strings; one object twice when they are equal.
+
+    No strings means full CI, and no beta strings means the alpha ones.
+    """
+    if alpha_strs is None:
+        if beta_strs is not None:
+            raise ValueError("beta strings were given without alpha strings (--alpha-dets)")
+        return _full_ci(hamiltonian)
+    alpha = as_string_set(alpha_strs, hamiltonian.norb, name="alpha")
+    nelec = hamiltonian.nelec
+    if beta_strs is None and nelec is not None and nelec[0] != nelec[1]:
+        raise ValueError(
+            f"the integrals are for the open shell nelec={nelec}, so the alpha strings cannot "
+            "serve both spins: give beta strings (--beta-dets), or change nelec (--nelec)"
+        )
+    if beta_strs is None or beta_strs is alpha_strs:
+        beta = alpha
+    else:
+        beta = as_string_set(beta_strs, hamiltonian.norb, name="beta")
+    hamiltonian.check_electrons(alpha.nelec, beta.nelec)
+    return alpha, alpha if alpha.same_as(beta) else beta
+
+
+def _full_ci(hamiltonian: MolecularHamiltonian) -> tuple[StringSet, StringSet]:
+    if hamiltonian.nelec is None:
+        raise ValueError(
+            "full CI needs the electron counts, and the integrals came without valid ones: pass "
+            "nelec=(n_alpha, n_beta) with the integrals (--nelec NA,NB), or give strings"
+        )
+    norb, (n_alpha, n_beta) = hamiltonian.norb, hamiltonian.nelec
+    dimension = math.comb(norb, n_alpha) * math.comb(norb, n_beta)
+    if dimension > MAX_FULL_CI_DETERMINANTS:
+        raise ValueError(
+            f"full CI of ({n_alpha}, {n_beta}) electrons in {norb} orbitals has {dimension:.3g} "
+            f"determinants and cannot fit in memory (the limit is {MAX_FULL_CI_DETERMINANTS:.0e}); "
+            "give selected strings (--alpha-dets or --counts)"
+        )
+    alpha = all_strings(norb, n_alpha)
+    return alpha, alpha if n_alpha == n_beta else all_strings(norb, n_beta)

@@ -1,0 +1,151 @@
+"""Half strings as (N, 2) uint64 words, low word first, and conversions to them.
+
+Bit p of a string is orbital p. As text, orbital 0 is the rightmost character.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fulqrum_gpu.model.checks import MAX_ORBITALS, is_integer
+
+Words = NDArray[np.uint64]
+Locate = Callable[[int], str]
+"""Names the string at a position for a message, such as 'alpha string 3' or 'a.txt, line 4'."""
+
+WORD_BITS = 64
+_WORD_MASK = (1 << WORD_BITS) - 1
+
+
+def to_words(strs: Any, norb: int, name: str, locate: Locate) -> Words:
+    """Convert strings in any accepted form, keeping their order, and check that they fit `norb`."""
+    if isinstance(strs, str | bytes | Mapping) or not isinstance(strs, Iterable):
+        raise ValueError(
+            f"the {name} strings must be a sequence of text or integers, not {type(strs).__name__}"
+        )
+    if isinstance(strs, np.ndarray):
+        words = _from_array(strs, norb, name, locate)
+    else:
+        words = _from_items(list(strs), norb, locate)
+    if len(words) == 0:
+        raise ValueError(f"the list of {name} strings is empty")
+    beyond = words & ~words_from_ints([(1 << norb) - 1])
+    if beyond.any():
+        first = int(np.argmax(beyond.any(axis=1)))
+        raise _beyond_error(locate(first), int_from_words(words[first]), norb)
+    return words
+
+
+def words_from_ints(values: Sequence[int]) -> Words:
+    """Split Python ints in [0, 2^128)."""
+    words = np.empty((len(values), 2), np.uint64)
+    words[:, 0] = np.array([value & _WORD_MASK for value in values], np.uint64)
+    words[:, 1] = np.array([value >> WORD_BITS for value in values], np.uint64)
+    return words
+
+
+def int_from_words(pair: Words) -> int:
+    """Join one string's two words."""
+    return int(pair[0]) | int(pair[1]) << WORD_BITS
+
+
+def words_from_bits(bits: NDArray[Any]) -> Words:
+    """Pack an (N, norb) array of 0 and 1 whose column p is orbital p."""
+    packed = np.zeros((len(bits), MAX_ORBITALS // 8), np.uint8)
+    packed[:, : -(-bits.shape[1] // 8)] = np.packbits(bits, axis=1, bitorder="little")
+    return packed.view("<u8").astype(np.uint64, copy=False)
+
+
+def bits_from_text(texts: Sequence[str], width: int, locate: Locate) -> NDArray[np.uint8]:
+    """Return the (N, width) digits of binary texts, the rightmost character in column 0."""
+    lengths = np.fromiter(map(len, texts), np.int64, len(texts))
+    if (lengths != width).any():
+        first = int(np.argmax(lengths != width))
+        raise _text_error(locate(first), texts[first], width)
+    characters = np.frombuffer("".join(texts).encode("ascii", "replace"), np.uint8)
+    bits = characters.reshape(len(texts), width) - np.uint8(ord("0"))
+    if (bits > 1).any():
+        first = int(np.argmax((bits > 1).any(axis=1)))
+        raise _text_error(locate(first), texts[first], width)
+    return bits[:, ::-1]
+
+
+def electron_counts(words: Words) -> NDArray[np.int64]:
+    """Count the set bits of each string."""
+    return np.bitwise_count(words).sum(axis=1, dtype=np.int64)
+
+
+def common_electron_count(words: Words, locate: Locate) -> int:
+    """Return the electron count that all strings share, or name the first that is out of line."""
+    counts = electron_counts(words)
+    tally = np.bincount(counts)
+    usual = int(counts[np.argmax(tally[counts])])
+    if tally[usual] != len(counts):
+        first = int(np.argmax(counts != usual))
+        raise ValueError(
+            f"{locate(first)}: mixed electron counts: this string has {counts[first]} electrons, "
+            f"but {tally[usual]} of the {len(counts)} strings have {usual}"
+        )
+    return usual
+
+
+def sort_keys(words: Words, norb: int) -> NDArray[Any]:
+    """Return one scalar for each string, ordered as the strings are."""
+    if norb <= WORD_BITS:
+        return words[:, 0]
+    return np.ascontiguousarray(words[:, ::-1], ">u8").view("S16")[:, 0]
+
+
+def _from_array(array: NDArray[Any], norb: int, name: str, locate: Locate) -> Words:
+    kind = array.dtype.kind
+    if array.ndim == 2 and array.shape[1] == 2 and kind == "u" and array.itemsize == 8:
+        return np.asarray(array, np.uint64)
+    if array.ndim != 1:
+        raise ValueError(
+            f"the {name} strings must be a 1-D array or (N, 2) uint64 words, "
+            f"not {array.dtype} of shape {array.shape}"
+        )
+    if kind in "iu" and not (array < 0).any():
+        words = np.zeros((len(array), 2), np.uint64)
+        words[:, 0] = array
+        return words
+    return _from_items(array.tolist(), norb, locate)
+
+
+def _from_items(items: list[Any], norb: int, locate: Locate) -> Words:
+    if items and all(isinstance(item, str | bytes) for item in items):
+        texts = [item if isinstance(item, str) else item.decode("latin-1") for item in items]
+        return words_from_bits(bits_from_text(texts, norb, locate))
+    for position, item in enumerate(items):
+        if not is_integer(item):
+            hint = " (a float loses bits beyond 53 orbitals)" if isinstance(item, float) else ""
+            raise ValueError(
+                f"{locate(position)}: strings must be all integers or all text, "
+                f"but this is a {type(item).__name__}{hint}"
+            )
+        if item < 0:
+            raise ValueError(f"{locate(position)}: {item} is negative; orbital 63 needs uint64")
+        if int(item) >> norb:
+            raise _beyond_error(locate(position), int(item), norb)
+    return words_from_ints([int(item) for item in items])
+
+
+def _beyond_error(where: str, value: int, norb: int) -> ValueError:
+    return ValueError(
+        f"{where}: orbital {value.bit_length() - 1} is occupied, "
+        f"beyond the {norb} orbitals 0 to {norb - 1}"
+    )
+
+
+def _text_error(where: str, text: str, width: int) -> ValueError:
+    shown = repr(str(text[: 2 * MAX_ORBITALS]))
+    if text.strip("01"):
+        return ValueError(f"{where}: {shown} has characters other than 0 and 1")
+    hint = ""
+    if len(text) < width and not text.startswith("0"):
+        hint = "; were leading zeros lost?"
+    elif len(text) == 2 * width:
+        hint = "; does it hold both spins?"
+    return ValueError(f"{where}: wrong width: {shown} has {len(text)} digits, not {width}{hint}")
