@@ -42,6 +42,12 @@ def eri_shapes(norb: int) -> list[tuple[int, ...]]:
     return [(norb,) * 4, (n4, n4), (n4 * n4,), (n8, n8), (n8 * n8,), (n8 * (n8 + 1) // 2,)]
 
 
+def require_integrals_fit(norb: int, symmetry: int) -> None:
+    """Raise ValueError if there is no room to build one pair matrix."""
+    needed = WORKING_COPIES * 8 * pair_count(norb, symmetry) ** 2
+    require_host_bytes(needed, f"the integrals of {norb} orbitals")
+
+
 def real_array(values: Any, name: str) -> Floats:
     """Return finite, real float64 values; the result may share memory with the argument."""
     try:
@@ -64,7 +70,7 @@ def nearly_equal(first: Floats, second: Floats) -> bool:
 
 
 def averaged(first: Floats, second: Floats) -> Floats:
-    """Return the mean as a new C-contiguous array without negative zeros, which would hash apart."""
+    """Return the mean as a new C-contiguous array with no -0.0, which would change a digest."""
     mean: Floats = np.add(first, second, order="C")
     mean *= 0.5
     mean += 0.0
@@ -81,8 +87,7 @@ def pair_matrix(eri: Any, norb: int, symmetry: int, name: str, *, same_spin: boo
 
     `index` is ``pair_indices(norb, symmetry)``. Only a `same_spin` block has (pq|rs) = (rs|pq).
     """
-    side = pair_count(norb, symmetry)
-    require_host_bytes(WORKING_COPIES * 8 * side**2, f"the integrals of {norb} orbitals")
+    require_integrals_fit(norb, symmetry)
     array = real_array(eri, name)
     shapes = eri_shapes(norb)
     if array.shape not in shapes:

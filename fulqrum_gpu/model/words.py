@@ -63,13 +63,26 @@ def bits_from_text(texts: Sequence[str], width: int, locate: Locate) -> NDArray[
     lengths = np.fromiter(map(len, texts), np.int64, len(texts))
     if (lengths != width).any():
         first = int(np.argmax(lengths != width))
-        raise _text_error(locate(first), texts[first], width)
+        raise ValueError(f"{locate(first)}: {text_fault(texts[first], width)}")
     characters = np.frombuffer("".join(texts).encode("ascii", "replace"), np.uint8)
     bits = characters.reshape(len(texts), width) - np.uint8(ord("0"))
     if (bits > 1).any():
         first = int(np.argmax((bits > 1).any(axis=1)))
-        raise _text_error(locate(first), texts[first], width)
+        raise ValueError(f"{locate(first)}: {text_fault(texts[first], width)}")
     return bits[:, ::-1]
+
+
+def text_fault(text: str, width: int) -> str:
+    """Say why `text` is not a string of `width` binary digits."""
+    shown = repr(str(text[: 2 * MAX_ORBITALS]))
+    if text.strip("01"):
+        return f"{shown} has characters other than 0 and 1"
+    hint = ""
+    if len(text) < width and not text.startswith("0"):
+        hint = "; were leading zeros lost?"
+    elif len(text) == 2 * width:
+        hint = "; does it hold both spins?"
+    return f"wrong width: {shown} has {len(text)} digits, not {width}{hint}"
 
 
 def electron_counts(words: Words) -> NDArray[np.int64]:
@@ -137,15 +150,3 @@ def _beyond_error(where: str, value: int, norb: int) -> ValueError:
         f"{where}: orbital {value.bit_length() - 1} is occupied, "
         f"beyond the {norb} orbitals 0 to {norb - 1}"
     )
-
-
-def _text_error(where: str, text: str, width: int) -> ValueError:
-    shown = repr(str(text[: 2 * MAX_ORBITALS]))
-    if text.strip("01"):
-        return ValueError(f"{where}: {shown} has characters other than 0 and 1")
-    hint = ""
-    if len(text) < width and not text.startswith("0"):
-        hint = "; were leading zeros lost?"
-    elif len(text) == 2 * width:
-        hint = "; does it hold both spins?"
-    return ValueError(f"{where}: wrong width: {shown} has {len(text)} digits, not {width}{hint}")

@@ -1,0 +1,182 @@
+"""Measured samples: reading Qiskit counts, and choosing half strings from them."""
+
+import ast
+import contextlib
+import json
+import logging
+import math
+import numbers
+import re
+import warnings
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fulqrum_gpu.formats.files import FilePath, LineError, as_text, open_input, quoted
+from fulqrum_gpu.model.checks import checked_nelec, checked_norb, is_integer
+from fulqrum_gpu.model.words import WORD_BITS, text_fault
+
+_log = logging.getLogger("fulqrum_gpu")
+
+_HEXADECIMAL = re.compile(r"0x[0-9a-f]+", re.I)
+_LINE_COMMENT = re.compile(r"(?m)(?:^|(?<=\s))//.*")
+_EXPECTED = 'expected one JSON object of counts, such as {"0101": 12, "0110": 3}'
+
+
+def strings_from_counts(
+    counts: Mapping[Any, Any],
+    norb: int,
+    nelec: Any,
+    *,
+    max_strings: int | None = None,
+    merge_spins: bool = False,
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Return the (alpha, beta) halves of the samples that have the right electron counts.
+
+    Args:
+        counts: a count or a probability for each sample. A sample is text of 2 * norb bits, beta
+            on the left and alpha on the right, or the same as an integer or as '0x...'.
+        norb: the number of spatial orbitals.
+        nelec: (n_alpha, n_beta). A sample is kept only if both of its halves match.
+        max_strings: keep this many of each spin, by their summed counts.
+        merge_spins: pool the halves into one list that serves both spins.
+
+    Returns:
+        Integer arrays (int64, or Python ints from 64 orbitals), the most frequent string first
+        and ties ascending.
+    """
+    norb = checked_norb(norb)
+    if nelec is None:
+        raise ValueError("choosing among samples needs the electron counts: nelec (--nelec NA,NB)")
+    nelec = checked_nelec(nelec, norb)
+    if max_strings is not None and not (is_integer(max_strings) and max_strings > 0):
+        raise ValueError(f"max_strings must be a positive integer, not {max_strings!r}")
+    if merge_spins and nelec[0] != nelec[1]:
+        raise ValueError(f"merge_spins (--merge-spins) needs equal electron counts, not {nelec}")
+    if not isinstance(counts, Mapping):
+        raise ValueError(f"counts must map samples to counts, not be a {type(counts).__name__}")
+
+    alpha: defaultdict[int, float] = defaultdict(float)
+    beta = alpha if merge_spins else defaultdict(float)
+    kept, dropped = [], []
+    for key, count in counts.items():
+        beta_half, alpha_half = divmod(_sample(key, 2 * norb), 1 << norb)
+        weight = _weight(key, count)
+        if (alpha_half.bit_count(), beta_half.bit_count()) != nelec:
+            dropped.append(weight)
+        elif weight:
+            kept.append(weight)
+            alpha[alpha_half] += weight
+            beta[beta_half] += weight
+    if not kept:
+        raise ValueError(
+            f"none of the {len(counts)} distinct samples has {nelec[0]} alpha electrons in its "
+            f"right half and {nelec[1]} beta electrons in its left; check nelec (--nelec)"
+        )
+    _log.info(
+        "samples: kept %.12g (%d distinct); dropped %.12g (%d distinct) with wrong electron counts",
+        *(sum(kept), len(kept), sum(dropped), len(dropped)),
+    )
+    return _most_frequent(alpha, max_strings, norb), _most_frequent(beta, max_strings, norb)
+
+
+def read_counts(path: FilePath, *, norb: int | None = None) -> dict[str, float]:
+    """Read a JSON object of counts, or a printed Python dict, also under the key "counts".
+
+    With `norb`, a sample that is not 2 * norb bits wide is refused with its line.
+    """
+    width = None if norb is None else 2 * checked_norb(norb)
+    with open_input(path) as stream, as_text(stream) as reader:
+        text = reader.read()
+        counts: dict[str, float] = {}
+        for key, count in _pairs(text):
+            try:
+                if not isinstance(key, str):
+                    raise ValueError(f"the sample {key!r} is not in quotes")
+                if key in counts:
+                    raise ValueError(f"the sample {quoted(key)} is listed twice")
+                if width is None and not _HEXADECIMAL.fullmatch(key.strip()):
+                    width = len(_digits(key))
+                if width is not None:
+                    _sample(key, width)
+                counts[key] = _weight(key, count)
+            except ValueError as error:
+                place = re.search(rf"""(?<![\w.]){re.escape(str(key))}["']?\s*:""", text)
+                line = text.count("\n", 0, place.start() if place else 0) + 1
+                raise LineError(line, str(error)) from None
+        return counts
+
+
+class _Pairs(list[tuple[Any, Any]]):
+    """The members of an object, kept as a list so that repeated keys are seen."""
+
+
+def _pairs(text: str) -> _Pairs:
+    try:
+        data = json.loads(text, object_pairs_hook=_Pairs)
+    except json.JSONDecodeError as error:
+        data = _python_literal(text)
+        if data is None:
+            raise LineError(error.lineno, f"not JSON ({error.msg}); {_EXPECTED}") from None
+    except RecursionError:
+        raise LineError(1, f"nested too deeply; {_EXPECTED}") from None
+    if type(data) is list and len(data) == 1:
+        data = data[0]
+    if isinstance(data, _Pairs):
+        data = next((value for key, value in data if key == "counts"), data)
+    if not isinstance(data, _Pairs) or not data:
+        raise LineError(1, f"no samples found; {_EXPECTED}")
+    return data
+
+
+def _python_literal(text: str) -> _Pairs | None:
+    """Parse, without running anything, a dict with single quotes, comments or a trailing comma."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            node = ast.parse(_LINE_COMMENT.sub("", text).strip(), mode="eval").body
+        if not isinstance(node, ast.Dict):
+            return None
+        members = [(key, value) for key, value in zip(node.keys, node.values, strict=True) if key]
+        pairs = _Pairs((ast.literal_eval(key), ast.literal_eval(value)) for key, value in members)
+    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        return None
+    return pairs if len(pairs) == len(node.keys) else None
+
+
+def _digits(key: str) -> str:
+    """Drop the blanks that Qiskit puts between registers."""
+    return "".join(key.split()).removeprefix("0b")
+
+
+def _sample(key: Any, width: int) -> int:
+    if isinstance(key, str) and not _HEXADECIMAL.fullmatch(key.strip()):
+        digits = _digits(key)
+        if not digits or len(digits) != width or digits.strip("01"):
+            raise ValueError(f"bad sample (both spins, beta first): {text_fault(digits, width)}")
+        return int(digits, 2)
+    value = int(key, 16) if isinstance(key, str) else key
+    if not is_integer(value) or value < 0 or int(value) >> width:
+        raise ValueError(f"the sample {quoted(str(key))} is not a string of {width} bits")
+    return int(value)
+
+
+def _weight(key: Any, count: Any) -> float:
+    weight = math.nan
+    if isinstance(count, numbers.Real | str) and not isinstance(count, bool):
+        with contextlib.suppress(ValueError, OverflowError):
+            weight = float(count)
+    if not 0 <= weight < math.inf:
+        raise ValueError(
+            f"the count of {quoted(str(key))} must be a finite number, 0 or more, "
+            f"not {quoted(str(count))}"
+        )
+    return weight
+
+
+def _most_frequent(weights: dict[int, float], limit: int | None, norb: int) -> NDArray[Any]:
+    ranked = sorted(weights, key=lambda string: (-weights[string], string))[:limit]
+    return np.array(ranked, np.int64 if norb < WORD_BITS else object)

@@ -1,0 +1,164 @@
+"""The lines 'value i j k l' of an FCIDUMP file, as arrays.
+
+The text is taken in chunks. NumPy's C parser reads a chunk of ordinary lines; a chunk that it
+rejects is read again line by line, which accepts rarer spellings and finds the faulty line.
+"""
+
+import re
+import warnings
+from dataclasses import dataclass
+from typing import Any, TextIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fulqrum_gpu.formats.fcidump_header import Header
+from fulqrum_gpu.formats.files import LineError, quoted
+
+CHUNK_CHARACTERS = 1 << 19
+# An imaginary part, or an integral that couples the spins, counts as zero up to this size.
+NEGLIGIBLE = 1e-12
+
+_ROW = np.dtype([("value", np.float64), ("indices", np.int16, 4)])
+_MAX_INDEX = np.iinfo(np.int16).max
+_COMMENT = re.compile(r"[!#\x1a].*")
+_FIELD = re.compile(r"[^\s,;()]+")
+_STRAY_TERMINATOR = re.compile(r"[&$]END|/", re.I)
+# Fortran drops the letter of an exponent with three digits: 0.1-100.
+_REAL = re.compile(
+    r"([-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+))(?:[EDQ]([-+]?[0-9]+)|([-+][0-9]{3}))?", re.I
+)
+_NON_FINITE = re.compile(r"[-+]?(?:NAN|INF|INFINITY)|\*+", re.I)
+_DECIMAL_COMMA = re.compile(r"\s*[-+]?[0-9]+,[0-9][^,]*$")
+
+
+@dataclass(frozen=True)
+class Entries:
+    """Lines of the body: `values` (n,), `indices` (4, n) as written, and `lines` (n,) from 1."""
+
+    values: NDArray[np.float64]
+    indices: NDArray[np.int16]
+    lines: NDArray[np.int64]
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def where(self, mask: NDArray[np.bool_]) -> "Entries":
+        """Return the entries that `mask` selects; one unbroken run is not copied."""
+        start = int(np.argmax(mask)) if len(mask) else 0
+        run = slice(start, start + np.count_nonzero(mask))
+        rows = run if mask[run].all() else mask
+        return Entries(self.values[rows], self.indices[:, rows], self.lines[rows])
+
+    def refuse(self, faulty: NDArray[np.bool_], cause: str) -> None:
+        """Raise an error that names the first entry that `faulty` selects, if there is one."""
+        if faulty.any():
+            row = int(np.argmax(faulty))
+            written = " ".join(map(str, [self.values[row], *self.indices[:, row]]))
+            raise LineError(self.lines[row], f"{cause}: '{written}'")
+
+
+def read_body(stream: TextIO, header: Header) -> Entries:
+    """Read the lines after the header; the values are finite and real."""
+    chunks = [_parse_lines([header.rest], header.last_line, _Columns())]
+    columns = _Columns()
+    next_line, ends_in_digit = header.last_line + 1, False
+    while text := stream.read(CHUNK_CHARACTERS) + stream.readline(CHUNK_CHARACTERS):
+        count, entries = _parse_chunk(text, next_line, columns)
+        chunks.append(entries)
+        next_line, ends_in_digit = next_line + count, text[-1].isdigit()
+    body = Entries(
+        np.concatenate([chunk.values for chunk in chunks]),
+        np.concatenate([chunk.indices for chunk in chunks], axis=1),
+        np.concatenate([chunk.lines for chunk in chunks]),
+    )
+    if not len(body):
+        raise LineError(header.last_line, "no integrals follow the header")
+    body.refuse(~np.isfinite(body.values), "non-finite value")
+    if ends_in_digit and 0 < 10 * int(body.indices[3, -1]) <= body.indices.max():
+        raise LineError(
+            body.lines[-1],
+            "the last line may be cut short inside its last index; end it if it is whole",
+        )
+    return body
+
+
+@dataclass
+class _Columns:
+    """The number of fields on a line, which the first line settles: 5, or 6 with 're im'."""
+
+    count: int = 0
+
+
+def _parse_chunk(text: str, first_line: int, columns: _Columns) -> tuple[int, Entries]:
+    """Return the number of lines in `text`, and their entries."""
+    text = text.removesuffix("\n")
+    lines = text.replace("D", "E").replace("d", "E").replace(",", " ").split("\n")
+    rows = None if columns.count == 6 else _parse_ordinary(lines)
+    if rows is None:
+        return len(lines), _parse_lines(text.split("\n"), first_line, columns)
+    columns.count = 5
+    numbers = np.arange(first_line, first_line + len(lines))
+    if len(rows) < len(lines):
+        numbers = numbers[[bool(line.strip()) for line in lines]]
+    return len(lines), _entries(rows, numbers)
+
+
+def _parse_ordinary(lines: list[str]) -> NDArray[Any] | None:
+    with warnings.catch_warnings():
+        # NumPy only warns of an empty chunk and, before 2.3, of an index such as 1.5.
+        warnings.simplefilter("error")
+        try:
+            return np.loadtxt(lines, dtype=_ROW, comments=None, ndmin=1)
+        except (ValueError, Warning):
+            return None
+
+
+def _parse_lines(lines: list[str], first_line: int, columns: _Columns) -> Entries:
+    rows, numbers = [], []
+    for number, line in enumerate(lines, first_line):
+        line = _COMMENT.sub("", line).replace("\N{MINUS SIGN}", "-")
+        fields = _FIELD.findall(line)
+        if not fields or (len(fields) == 1 and _STRAY_TERMINATOR.fullmatch(fields[0])):
+            continue
+        try:
+            rows.append(_parse_fields(fields, line, columns))
+        except ValueError as error:
+            raise LineError(number, f"{error}: {quoted(line)}") from None
+        numbers.append(number)
+    return _entries(np.array(rows, _ROW), np.array(numbers, np.int64))
+
+
+def _parse_fields(fields: list[str], line: str, columns: _Columns) -> tuple[float, list[int]]:
+    if len(fields) == 6 and _DECIMAL_COMMA.match(line):
+        raise ValueError("the value has a decimal comma; write a point")
+    columns.count = columns.count or (6 if len(fields) == 6 else 5)
+    if len(fields) != columns.count:
+        fault = "is cut short" if len(fields) < columns.count else "has too many fields"
+        layout = "value i j k l" if columns.count == 5 else "re im i j k l"
+        raise ValueError(f"the line {fault}; expected '{layout}'")
+    value = _real(fields[0])
+    if columns.count == 6 and abs(_real(fields[1])) > NEGLIGIBLE:
+        raise ValueError("complex integrals are not supported, and this has an imaginary part")
+    return value, [_index(field) for field in fields[-4:]]
+
+
+def _real(field: str) -> float:
+    if match := _REAL.fullmatch(field):
+        return float(f"{match[1]}e{match[2] or match[3] or 0}")
+    if _NON_FINITE.fullmatch(field):
+        raise ValueError("non-finite value")
+    raise ValueError(f"{quoted(field)} is not a number")
+
+
+def _index(field: str) -> int:
+    index = _real(field)
+    if abs(index) > _MAX_INDEX:
+        raise ValueError("index out of range")
+    if not index.is_integer():
+        raise ValueError(f"the index {quoted(field)} is not an integer")
+    return int(index)
+
+
+def _entries(rows: NDArray[Any], lines: NDArray[np.int64]) -> Entries:
+    return Entries(rows["value"].copy(), np.ascontiguousarray(rows["indices"].T), lines)
