@@ -104,9 +104,7 @@ def read_counts(path: FilePath, *, norb: int | None = None) -> dict[str, float]:
                     _sample(key, width)
                 counts[key] = _weight(key, count)
             except ValueError as error:
-                place = re.search(rf"""(?<![\w.]){re.escape(str(key))}["']?\s*:""", text)
-                line = text.count("\n", 0, place.start() if place else 0) + 1
-                raise LineError(line, str(error)) from None
+                raise LineError(_line_of(key, text), str(error)) from None
         return counts
 
 
@@ -145,6 +143,12 @@ def _python_literal(text: str) -> _Pairs | None:
     except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
         return None
     return pairs if len(pairs) == len(node.keys) else None
+
+
+def _line_of(key: Any, text: str) -> int:
+    """Return the line on which `key` last appears as a key."""
+    places = re.finditer(rf"""(?<![\w.]){re.escape(str(key))}["']?\s*:""", text)
+    return text.count("\n", 0, max((place.start() for place in places), default=0)) + 1
 
 
 def _digits(key: str) -> str:

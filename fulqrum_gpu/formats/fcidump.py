@@ -8,7 +8,7 @@ from typing import Any, TextIO
 import numpy as np
 
 from fulqrum_gpu.formats.fcidump_body import read_body
-from fulqrum_gpu.formats.fcidump_fill import fill_constant, fill_eri, fill_h1
+from fulqrum_gpu.formats.fcidump_fill import fill_constant, fill_eri, fill_h1, looks_eightfold
 from fulqrum_gpu.formats.fcidump_header import read_header
 from fulqrum_gpu.formats.fcidump_spins import Terms, split_terms
 from fulqrum_gpu.formats.files import (
@@ -72,13 +72,18 @@ def _read_text(
     ]
     constant = fill_constant(terms.core)
     _check_complete(terms, path)
+    if symmetry == 4 and any(map(looks_eightfold, terms.two)):
+        warnings.warn(
+            f"{path} looks 8-fold; with symmetry 4, every (qp|rs) that it omits is taken as zero",
+            stacklevel=3,
+        )
     if nelec is None:
         nelec = header.nelec(norb)
         if nelec is None:
             _log.info("%s: NELEC and MS2 give no valid electron counts and are ignored", path)
     del terms  # The entries take three times the memory of the integrals.
-    arrays = (h1[0], eri[0]) if len(h1) == 1 else (tuple(h1), tuple(eri))
-    return MolecularHamiltonian(*arrays, constant, nelec=nelec, symmetry=symmetry or 8)
+    one, two = (h1[0], eri[0]) if len(h1) == 1 else (tuple(h1), tuple(eri))
+    return MolecularHamiltonian(one, two, constant, nelec=nelec, symmetry=symmetry or 8)
 
 
 def _check_complete(terms: Terms, path: FilePath) -> None:

@@ -1,18 +1,18 @@
 """The lines 'value i j k l' of an FCIDUMP file, as arrays.
 
-The text is taken in chunks. NumPy's C parser reads a chunk of ordinary lines; a chunk that it
+The text is taken in chunks. A compiled scanner reads a chunk of ordinary lines; a chunk that it
 rejects is read again line by line, which accepts rarer spellings and finds the faulty line.
 """
 
 import re
-import warnings
 from dataclasses import dataclass
-from typing import Any, TextIO
+from typing import TextIO
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fulqrum_gpu.formats.fcidump_header import Header
+from fulqrum_gpu.formats.fcidump_scan import scan
 from fulqrum_gpu.formats.files import LineError, quoted
 
 CHUNK_CHARACTERS = 1 << 19
@@ -50,7 +50,7 @@ class Entries:
         rows = run if mask[run].all() else mask
         return Entries(self.values[rows], self.indices[:, rows], self.lines[rows])
 
-    def refuse(self, faulty: NDArray[np.bool_], cause: str) -> None:
+    def refuse(self, faulty: NDArray[np.bool_] | np.bool_, cause: str) -> None:
         """Raise an error that names the first entry that `faulty` selects, if there is one."""
         if faulty.any():
             row = int(np.argmax(faulty))
@@ -60,13 +60,13 @@ class Entries:
 
 def read_body(stream: TextIO, header: Header) -> Entries:
     """Read the lines after the header; the values are finite and real."""
-    chunks = [_parse_lines([header.rest], header.last_line, _Columns())]
     columns = _Columns()
+    chunks = [_parse_lines([header.rest], header.last_line, columns)]
     next_line, ends_in_digit = header.last_line + 1, False
     while text := stream.read(CHUNK_CHARACTERS) + stream.readline(CHUNK_CHARACTERS):
-        count, entries = _parse_chunk(text, next_line, columns)
+        entries, next_line = _parse_chunk(text, next_line, columns)
         chunks.append(entries)
-        next_line, ends_in_digit = next_line + count, text[-1].isdigit()
+        ends_in_digit = text[-1].isdigit()
     body = Entries(
         np.concatenate([chunk.values for chunk in chunks]),
         np.concatenate([chunk.indices for chunk in chunks], axis=1),
@@ -90,28 +90,16 @@ class _Columns:
     count: int = 0
 
 
-def _parse_chunk(text: str, first_line: int, columns: _Columns) -> tuple[int, Entries]:
-    """Return the number of lines in `text`, and their entries."""
-    text = text.removesuffix("\n")
-    lines = text.replace("D", "E").replace("d", "E").replace(",", " ").split("\n")
-    rows = None if columns.count == 6 else _parse_ordinary(lines)
-    if rows is None:
-        return len(lines), _parse_lines(text.split("\n"), first_line, columns)
-    columns.count = 5
-    numbers = np.arange(first_line, first_line + len(lines))
-    if len(rows) < len(lines):
-        numbers = numbers[[bool(line.strip()) for line in lines]]
-    return len(lines), _entries(rows, numbers)
-
-
-def _parse_ordinary(lines: list[str]) -> NDArray[Any] | None:
-    with warnings.catch_warnings():
-        # NumPy only warns of an empty chunk and, before 2.3, of an index such as 1.5.
-        warnings.simplefilter("error")
-        try:
-            return np.loadtxt(lines, dtype=_ROW, comments=None, ndmin=1)
-        except (ValueError, Warning):
-            return None
+def _parse_chunk(text: str, first_line: int, columns: _Columns) -> tuple[Entries, int]:
+    """Return the entries of `text`, and the number of the line after it."""
+    scanned = scan(text, first_line, imaginary_column=columns.count == 6)
+    if scanned is None:
+        lines = text.removesuffix("\n").split("\n")
+        return _parse_lines(lines, first_line, columns), first_line + len(lines)
+    values, indices, numbers, next_line = scanned
+    if len(values):
+        columns.count = columns.count or 5
+    return Entries(values, indices, numbers), next_line
 
 
 def _parse_lines(lines: list[str], first_line: int, columns: _Columns) -> Entries:
@@ -126,7 +114,8 @@ def _parse_lines(lines: list[str], first_line: int, columns: _Columns) -> Entrie
         except ValueError as error:
             raise LineError(number, f"{error}: {quoted(line)}") from None
         numbers.append(number)
-    return _entries(np.array(rows, _ROW), np.array(numbers, np.int64))
+    table = np.array(rows, _ROW)
+    return Entries(table["value"], table["indices"].T.copy(), np.array(numbers, np.int64))
 
 
 def _parse_fields(fields: list[str], line: str, columns: _Columns) -> tuple[float, list[int]]:
@@ -158,7 +147,3 @@ def _index(field: str) -> int:
     if not index.is_integer():
         raise ValueError(f"the index {quoted(field)} is not an integer")
     return int(index)
-
-
-def _entries(rows: NDArray[Any], lines: NDArray[np.int64]) -> Entries:
-    return Entries(rows["value"].copy(), np.ascontiguousarray(rows["indices"].T), lines)

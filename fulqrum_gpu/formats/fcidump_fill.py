@@ -71,6 +71,17 @@ def fill_eri(entries: Entries, norb: int, symmetry: int | None, *, same_spin: bo
     return table
 
 
+def looks_eightfold(entries: Entries) -> bool:
+    """Tell whether pairs keep to one triangle and (pq|pq) is there, so that (pq|qp) never is."""
+    p, q, r, s = entries.indices
+    return _keeps_to_a_triangle(entries.indices) and bool(((p != q) & (p == r) & (q == s)).any())
+
+
+def _keeps_to_a_triangle(orbitals: NDArray[Any]) -> bool:
+    p, q, r, s = orbitals
+    return bool(((p >= q) & (r >= s)).all() or ((p <= q) & (r <= s)).all())
+
+
 def _fill_fourfold(entries: Entries, orbitals: _Keys, norb: int, same_spin: bool) -> Floats:
     values = _assign_fourfold(entries, orbitals, norb, same_spin)
     eri = np.zeros(norb**4)
@@ -102,7 +113,7 @@ def _fourfold_signs(
     """
     p, q, r, s = orbitals
     no_signs = np.zeros(len(entries), bool)
-    if ((p >= q) & (r >= s)).all() or ((p <= q) & (r <= s)).all():
+    if _keeps_to_a_triangle(orbitals):
         return no_signs
     listed = np.zeros(norb**4, bool)
     images = _images(orbitals, norb, same_spin)

@@ -61,7 +61,7 @@ def _kinds(body: Entries) -> _Kinds:
     kinds: _Kinds = used.sum(axis=0, dtype=np.int8)
     body.refuse(
         (used[1:] & ~used[:-1]).any(axis=0) | (kinds == 3),
-        "index out of range: orbitals count from 1, in 'i j k l', 'i j 0 0', 'i 0 0 0' or '0 0 0 0'",
+        "index out of range: orbitals count from 1, in 'i j k l', 'i j 0 0' or 'i 0 0 0'",
     )
     return kinds
 
@@ -103,7 +103,7 @@ def _from_counted_spin_orbitals(body: Entries, kinds: _Kinds, header: Header) ->
         row = np.argmax(_flips_spin(body, kinds, body.indices % 2 == 0))
         raise LineError(
             body.lines[row],
-            "with UHF true, odd indices are alpha and even ones beta, so this integral flips a spin",
+            "with UHF true, odd indices are alpha and even ones beta, so this would flip a spin",
         )
     return terms
 

@@ -30,7 +30,8 @@ _BINARY_NAME = re.compile(r"\.bin(\.gz|\.xz|\.bz2)?$", re.I)
 _COMMENT = re.compile(r"(?:[#!%\x1a]|//).*")
 _FIELD = re.compile(r"""[^\s,;:|="'`\u2018\u2019\u201c\u201d\ufeff()\[\]{}<>]+""")
 _NUMBER = re.compile(r"[-+]?[0-9.]+(?:E[-+]?[0-9]+)?|0X[0-9A-F]+", re.I)
-_RULE = re.compile(r"[-_*~+]+")
+_DECORATION = re.compile(r"\b0b|(?<!\S)[-_*~+]+(?!\S)")  # a binary prefix, a rule or a bullet
+_ROWS_SAMPLED = 100
 
 _Row = tuple[int, list[str]]
 
@@ -39,7 +40,7 @@ def read_strings(path: FilePath, *, norb: int | None = None) -> list[str] | NDAr
     """Read one spin's half strings, in the file's order and with any repeats.
 
     Text has one string a line, orbital 0 rightmost, and may have comments, blank lines, a title,
-    quotes and trailing weights. An .npy file holds an array in an accepted form. A file named .bin
+    quotes and other columns. An .npy file holds an array in an accepted form. A file named .bin
     has ceil(norb / 8) big-endian bytes a string, and needs `norb`. Each may be compressed.
 
     Returns:
@@ -94,7 +95,7 @@ def _read_packed(data: bytes, norb: int | None) -> list[str]:
 
 
 def _read_text(text: str, path: FilePath, norb: int | None) -> list[str]:
-    rows = _rows(text)
+    rows = _strings_first(_rows(text), norb)
     width = norb or _usual_width(rows)
     titles = next((n for n, (_, fields) in enumerate(rows) if not _is_title(fields, width)), None)
     if titles is None:
@@ -112,12 +113,25 @@ def _read_text(text: str, path: FilePath, norb: int | None) -> list[str]:
 
 def _rows(text: str) -> list[_Row]:
     """Return the number and the fields of each line that has any; of each item, for a list."""
-    text = _COMMENT.sub("", text).replace("0b", "")
+    text = _DECORATION.sub("", _COMMENT.sub("", text))
     lines = enumerate(map(_FIELD.findall, text.split("\n")), 1)
-    rows = [(line, fields) for line, fields in lines if fields and not _RULE.fullmatch(fields[0])]
+    rows = [(line, fields) for line, fields in lines if fields]
     if text.lstrip().startswith("[") and text.count("[") == 1 and "(" not in text:
         return [(line, [field]) for line, fields in rows for field in fields]
     return rows
+
+
+def _strings_first(rows: list[_Row], norb: int | None) -> list[_Row]:
+    """Move the column of strings to the front, if row numbers or weights come before it."""
+    votes = Counter(
+        (len(field), -column)
+        for _, fields in rows[:_ROWS_SAMPLED]
+        for column, field in enumerate(fields)
+        if _is_string(field, norb or len(field))
+    )
+    filled = [key for key, count in votes.items() if 2 * count >= len(rows[:_ROWS_SAMPLED])]
+    column = -max(filled)[1] if filled else 0
+    return [(line, fields[column:] + fields[:column]) for line, fields in rows] if column else rows
 
 
 def _usual_width(rows: list[_Row]) -> int:

@@ -12,6 +12,8 @@ Floats = NDArray[np.float64]
 # Elements that symmetry makes equal may differ by this share of the largest one, plus the floor.
 RELATIVE_TOLERANCE = 1e-7
 TOLERANCE_FLOOR = 1e-12
+# Squares and sums of such values stay finite.
+LARGEST_VALUE = 1e100
 # A pair matrix and the temporaries that checking it takes.
 WORKING_COPIES = 4
 
@@ -58,6 +60,8 @@ def real_array(values: Any, name: str) -> Floats:
         raise ValueError(f"{name} must hold real numbers, not {array.dtype}")
     if not np.isfinite(array).all():
         raise ValueError(f"{name} has non-finite values (NaN or infinity)")
+    if array.size and max(float(array.real.max()), -float(array.real.min())) > LARGEST_VALUE:
+        raise ValueError(f"{name} has values too large to compute with (over {LARGEST_VALUE:g})")
     if array.dtype.kind == "c" and np.abs(array.imag).max(initial=0) > TOLERANCE_FLOOR:
         raise ValueError(f"{name} is complex; complex integrals are not supported")
     return np.asarray(array.real, np.float64)
