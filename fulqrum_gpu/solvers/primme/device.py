@@ -36,7 +36,7 @@ class HostSpace:
         return array.ctypes.data
 
     def view(self, address: int, n: int) -> np.ndarray:
-        return np.frombuffer((c_double * n).from_address(address)) if n else np.empty(0)
+        return np.asarray((c_double * n).from_address(address)) if n else np.empty(0)
 
     def square(self, vector: np.ndarray) -> float:
         return float(np.einsum("i,i->", vector, vector))

@@ -15,7 +15,6 @@ from fulqrum_gpu.solvers.primme.library import Parameters, load_library
 from fulqrum_gpu.solvers.primme.stopping import ROUNDING
 from fulqrum_gpu.solvers.ritz import Ritz
 
-_NO_LIMIT = 2**62
 _UNCONVERGED = -3  # PRIMME_MAIN_ITER_FAILURE
 _COUNTERS = (
     *("numOuterIterations", "numRestarts", "numMatvecs", "numPreconds", "numOrthoInnerProds"),
@@ -121,8 +120,6 @@ def _configure(
         maxBasisSize=method.basis,
         minRestartSize=method.restart,
         maxBlockSize=method.block,
-        maxMatvecs=_NO_LIMIT,
-        maxOuterIterations=0,
         queue=(c_double * 1)(),  # read as a cuBLAS handle, which the bridge ignores
     )
     if method.target.endswith("_abs"):
@@ -134,4 +131,6 @@ def _configure(
         restarting_maxPrevRetain=max(0, min(retain, basis - restart - 1)),
         initSize=min(rows, problem.nroots if parameters["locking"] else basis, problem.n_global),
         initBasisMode=method.start_mode,
+        # JDQR's skew projector reads a null pointer in this release; the orthogonal one serves.
+        correction_projectors_SkewQ=0,
     )

@@ -54,7 +54,7 @@ def distributed_primme_eigsh(
     A pair with residual norm r has converged, by `conv`: "abs" r < tol; "rel" r <= tol |value|;
     "norm" r < tol ||H||; "energy" r < `resnorm_cap`, and "rel" holds or `energy_window` successive
     values lie within `energy_tol`. Reaching `maxiter` products, a stall or rounding level first
-    raises RuntimeError unless `return_unconverged`; the products needed for k pairs are always made.
+    raises RuntimeError unless `return_unconverged`; products needed for k pairs are always made.
 
     `ncv` (the basis size), `method`, `maxBlockSize`, `minRestartSize`, `maxPrevRetain` and
     `initBasisMode` ("user", the default, "random" or "krylov") are PRIMME's. `precond_diag_local`
@@ -105,7 +105,7 @@ def distributed_primme_eigsh(
         fill_start(team, start, len(given), diagonal=diagonal, **layout)
         xp = _array_module(operand, gpu, plan, len(start))
         start = xp.asarray(start)
-        precondition = None if diagonal is None else _jacobi(xp, xp.asarray(diagonal))
+        precondition = None if diagonal is None else _jacobi(xp, xp.asarray(diagonal), which)
         problem = Problem(team, operand.apply, precondition, operand.n, k, rule, cap, observe)
         outcome = drive(problem, plan, start)
         ritz = outcome.ritz
@@ -143,13 +143,19 @@ def _array_module(operand: Operand, gpu: bool | str, method: Method, rows: int) 
     return cupy
 
 
-def _jacobi(xp: Any, diagonal: Any) -> Callable[[Any, Any, float], None]:
-    """out = r / (diagonal - shift), in pieces so that no whole vector is allocated."""
+def _jacobi(xp: Any, diagonal: Any, which: str) -> Callable[[Any, Any, float], None]:
+    """out = r / (diagonal - shift), in pieces so that no whole vector is allocated.
+
+    At the ends of the spectrum the denominator is taken in magnitude: with mixed signs, a step
+    need not improve the value, and a small basis can stagnate.
+    """
 
     def precondition(r: Any, out: Any, shift: float) -> None:
         for first in range(0, diagonal.size, _CHUNK):
             piece = slice(first, first + _CHUNK)
             gap = diagonal[piece] - shift
+            if which != "SM":
+                gap = xp.abs(gap)
             out[piece] = r[piece] / xp.where(xp.abs(gap) < _SMALLEST_GAP, _SMALLEST_GAP, gap)
 
     return precondition

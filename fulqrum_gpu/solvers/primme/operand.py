@@ -83,7 +83,7 @@ class Operand:
         if (status := primme_status(gpu=True)) or not check_memory:
             return status
         slab = min(slab_rows(self.n_local, method.basis), self.n_local)
-        vectors = 2 * (method.basis + rows) + 1 + _INNER_VECTORS * method.block
+        vectors = 2 * method.basis + rows + 2 + _INNER_VECTORS * method.block
         needed = ITEM * (vectors * self.n_local + 2 * method.basis * slab)
         if needed > (free := self._free_bytes()):
             return f"it needs {needed / 2**30:.1f} GiB and {free / 2**30:.1f} GiB are free"

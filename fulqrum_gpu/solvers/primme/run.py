@@ -54,6 +54,7 @@ def run_primme(
     `start` holds at least `nroots` rows and is overwritten; if it is a CuPy array the basis lives
     on the GPU. The basis is at least `nroots + 2` and at least the number of rows.
     `apply(x, y)` writes Hx to y, and `precondition(r, out, shift)` about (H - shift)^-1 r to out.
+    With a small basis, excited states converge far better if that inverse is taken in magnitude.
 
     `on_iteration(matvecs, values, residual_norms)` follows each step on every rank; roots are
     taken in turn, and one not yet reached has an infinite residual. If it returns True, the solve
