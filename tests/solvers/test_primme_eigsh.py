@@ -135,6 +135,20 @@ def test_the_start_is_the_same_on_any_number_of_ranks(preconditioned):
     np.testing.assert_allclose(first_values([90]), first_values([40, 0, 50]), atol=1e-12)
 
 
+def test_the_start_is_the_same_on_a_grid_of_blocks():
+    options = {"maxiter": 2, "return_unconverged": True, "return_eigenvectors": False}
+    grid = np.arange(90).reshape(9, 10)
+    order = np.concatenate([grid[:, :3].ravel(), grid[:, 3:].ravel()])
+
+    def work(comm):
+        operator = Rows(DENSE[np.ix_(order, order)], comm, [27, 63])
+        operator.alpha_strings, operator.beta_range = range(10), (0, 9)
+        operator.alpha_range = [(0, 3), (3, 10)][comm.rank]
+        return eigsh(operator, 2, **options)
+
+    np.testing.assert_allclose(on_threads(2, work)[0], eigsh(DENSE, 2, **options), atol=1e-12)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

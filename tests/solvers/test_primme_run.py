@@ -2,6 +2,7 @@
 
 import _thread
 import ctypes
+import gc
 import sys
 
 import numpy as np
@@ -14,7 +15,7 @@ from fulqrum_gpu.parallel.team import Team
 from fulqrum_gpu.solvers.primme import device, primme_vectors, run_primme
 from fulqrum_gpu.solvers.primme.callbacks import Problem
 from fulqrum_gpu.solvers.primme.driver import Method, drive
-from fulqrum_gpu.solvers.primme.stopping import Rule
+from fulqrum_gpu.solvers.primme.stopping import Rule, StallDetector
 from fulqrum_gpu.solvers.ritz import Ritz
 
 
@@ -159,12 +160,18 @@ def test_an_unreachable_tolerance_ends_unconverged():
     assert not ritz.converged and ritz.residual_norms.max() < 1e-12
 
 
-def test_a_stall_ends_unconverged():
+def test_noisy_products_end_unconverged():
     rng = np.random.default_rng(0)
     ritz = run(
         matrix(30), Place("host"), spoil=lambda y: y + 1e-12 * rng.normal(size=30), tol=1e-14
     )
     assert not ritz.converged
+
+
+def test_a_creeping_value_is_a_stall_and_a_falling_residual_is_not():
+    creeping, falling = StallDetector(), StallDetector()
+    assert any(creeping.stalled(0, -1e-10 * i, 1e-2, 10.0) for i in range(1100))
+    assert not any(falling.stalled(0, -1.0, 0.999**i, 10.0) for i in range(3000))
 
 
 def test_a_non_finite_product_on_one_rank_stops_all(place):
@@ -217,14 +224,20 @@ def test_matrices_beyond_32_bit_indices_are_split(stand_in, monkeypatch):
     assert stand_in.cuda.cublas.widest <= 250 and "dtrsm" in stand_in.cuda.cublas.calls
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("n", [5_000_001, 2**28 + 1])
-def test_long_vectors_on_the_gpu(n):
-    """The longer ones pass a pitch of 2 GiB, and their basis 2^31 elements."""
+@pytest.fixture
+def cupy():
     import cupy
 
-    pool = cupy.get_default_memory_pool()
-    pool.free_all_blocks()
+    cupy.get_default_memory_pool().free_all_blocks()
+    yield cupy
+    gc.collect()
+    cupy.get_default_memory_pool().free_all_blocks()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("n", [5_000_001, 2**28 + 1])
+def test_long_vectors_on_the_gpu(cupy, n):
+    """The longer ones pass a pitch of 2 GiB, and their basis 2^31 elements."""
     if cupy.cuda.runtime.memGetInfo()[0] < 8 * n * (primme_vectors(1, 9, n, True) + 4):
         pytest.skip("the GPU is too small")
     diagonal = cupy.linspace(1.0, 2.0, n)
