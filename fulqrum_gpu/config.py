@@ -1,0 +1,101 @@
+"""The few settings that a user may need."""
+
+from __future__ import annotations
+
+import numbers
+import os
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+BACKENDS = ("auto", "nccl", "host_mpi", "cuda_mpi", "inproc")
+EXCHANGES = ("auto", "panel", "ring", "two_level")
+KERNELS = ("auto", "sm90", "sm80", "fma")
+DEVICES = ("auto", "gpu", "cpu")
+
+
+def require_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(choices)}; got {value!r}")
+
+
+def require_count(name: str, value: Any, least: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}; got {value!r}")
+
+
+def require_number(name: str, value: Any, low: float, high: float, *, open_low: bool) -> None:
+    real = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not real or not low <= value <= high or (open_low and value == low):
+        limit = f"above {low:g}" if open_low else f"at least {low:g}"
+        raise ValueError(f"{name} must be a number {limit} and at most {high:g}; got {value!r}")
+
+
+def _switch(text: str) -> bool:
+    if text.lower() not in ("1", "true", "yes", "on", "0", "false", "no", "off"):
+        raise ValueError("expected 0 or 1")
+    return text.lower() in ("1", "true", "yes", "on")
+
+
+_VARIABLES: dict[str, tuple[str, Callable[[str], Any]]] = {
+    "FQ_DIST_BACKEND": ("backend", str.lower),
+    "FQ_EXCHANGE": ("exchange", str.lower),
+    "FQ_EXCHANGE_DOUBLE_BUFFER": ("double_buffer", _switch),
+    "FQ_BUILD_THREADS": ("build_threads", int),
+    "FQ_HBM_FREE_FRACTION": ("memory_fraction", float),
+    "FQ_KERNELS": ("kernels", str.lower),
+    "FQ_SYMMETRY_THRESHOLD": ("symmetry_threshold", float),
+}
+
+
+@dataclass(frozen=True)
+class GpuConfig:
+    """Settings of an operator; an explicit argument of the operator wins over them.
+
+    Attributes:
+        backend: the transport: auto, nccl, host_mpi, cuda_mpi or inproc.
+        exchange: auto, panel, ring or two_level.
+        double_buffer: whether `ring` receives the next block while it applies the last.
+        build_threads: host threads of a rank; 0 divides the node's cores among its ranks.
+        memory_fraction: the share of the free memory that the job may take.
+        kernels: the CUDA kernels' form: auto, sm90, sm80 or fma.
+        symmetry_threshold: integrals up to this size do not count against a spatial symmetry, and
+            are dropped if one forbids them. The default is a tenth of the accuracy that products
+            are held to; with 0, only exact zeros are skipped.
+    """
+
+    backend: str = "auto"
+    exchange: str = "auto"
+    double_buffer: bool = True
+    build_threads: int = 0
+    memory_fraction: float = 0.95
+    kernels: str = "auto"
+    symmetry_threshold: float = 1e-11
+
+    def __post_init__(self) -> None:
+        require_choice("backend", self.backend, BACKENDS)
+        require_choice("exchange", self.exchange, EXCHANGES)
+        require_choice("kernels", self.kernels, KERNELS)
+        require_count("build_threads", self.build_threads, 0)
+        require_number("memory_fraction", self.memory_fraction, 0, 1, open_low=True)
+        require_number("symmetry_threshold", self.symmetry_threshold, 0, 1e-6, open_low=False)
+        if self.double_buffer not in (True, False):
+            raise ValueError(f"double_buffer must be True or False; got {self.double_buffer!r}")
+
+    @classmethod
+    def from_environ(cls, environ: Mapping[str, str] | None = None) -> GpuConfig:
+        """Read the FQ_ variables; an unknown one gives a warning."""
+        settings = {}
+        for name, text in (os.environ if environ is None else environ).items():
+            if name in _VARIABLES and text.strip():
+                field, parse = _VARIABLES[name]
+                try:
+                    settings[field] = parse(text.strip())
+                    cls(**settings)
+                except ValueError as error:
+                    raise ValueError(f"{name}={text}: {error}") from None
+            elif name.startswith("FQ_") and name not in _VARIABLES:
+                known = ", ".join(_VARIABLES)
+                warnings.warn(f"{name} is ignored; the settings are {known}", stacklevel=2)
+        return cls(**settings)

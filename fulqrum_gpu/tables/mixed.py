@@ -1,0 +1,150 @@
+"""Tables of the mixed-spin term, sum over pq, rs of (pq|rs) E'^alpha_pq E'^beta_rs.
+
+A label is an orbital pair. Labels of different symmetry never couple, so each class is a pass of
+its own, and a class too large for shared memory is cut into several. An item is one source row with
+some of its beta links in one pass. A tile is 16 consecutive output alpha strings, with the labels
+that any of them uses in that pass.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
+from fulqrum_gpu.tables.graph import TILE, StringGraph
+from fulqrum_gpu.tables.workers import cut_runs, expand, int32_rows, offsets, runs
+
+WINDOW = 0x7FFF  # source columns that a 15-bit word can name; this value itself means "no link"
+_CLASS_BITS = 7  # up to 8 classes, as in D2h; finer ones would leave the passes nearly empty
+
+
+class MixedShape(NamedTuple):
+    """What a device's kernel can take."""
+
+    shared_bytes: int
+    most_links: int  # a multiple of 8
+    least_links: int  # classes are cut rather than give items fewer links than this
+
+
+def shared_bytes(labels: int, links: int) -> int:
+    """The shared memory that the CUDA kernel needs for an item's coefficients."""
+    return 8 * labels * (links | 8)
+
+
+class Couplings(NamedTuple):
+    """The integrals by pass."""
+
+    passes: np.ndarray  # (n, 2): first column of `integrals`, labels (a multiple of 4)
+    integrals: np.ndarray  # [beta label, place of the alpha label in their class]
+    most_labels: int
+    most_links: int
+
+
+class Tiles(NamedTuple):
+    """A step is 4 labels, and a quad 4 steps. Lane 4g + t reads label t of strings g and g + 8."""
+
+    spans: np.ndarray  # (passes, tiles, 2): first quad, steps
+    labels: np.ndarray  # (quads + 1, t, step) uint32: label in the pass | window << 16
+    words: np.ndarray  # (quads + 1, lane, step, 2) uint16: column in the window | odd << 15
+
+
+class Items(NamedTuple):
+    """A link's coefficient is a sum of terms: one, or all E'_rr for the row's link to itself."""
+
+    heads: np.ndarray  # (n, 4): source row, pass, first link, links
+    rows: np.ndarray  # link -> output row
+    term_starts: np.ndarray
+    terms: np.ndarray  # beta label << 1 | odd
+
+
+class MixedLayout:
+    """The assignment of labels to passes, shared by the tables of all blocks."""
+
+    def __init__(
+        self,
+        hamiltonian: MolecularHamiltonian,
+        alpha: StringGraph,
+        beta: StringGraph,
+        irreps: np.ndarray,
+        shape_for: Callable[[float], MixedShape],
+    ) -> None:
+        self._alpha, self._beta, self._pair = alpha, beta, hamiltonian.pair_index
+        eri = hamiltonian.eri_pairs[1]
+        self._class = np.empty(len(eri), np.int64)
+        self._class[self._pair] = (irreps[:, None] ^ irreps) & _CLASS_BITS
+        used = [np.isin(np.arange(len(eri)), self._pair[g.tile_pairs[1]]) for g in (alpha, beta)]
+        classes = []
+        for value in range(_CLASS_BITS + 1):
+            a, b = (np.flatnonzero(mask & (self._class == value)) for mask in used)
+            coupled = eri[np.ix_(a, b)] != 0
+            if coupled.any():
+                classes.append((value, a[coupled.any(axis=1)], b[coupled.any(axis=0)]))
+        widest = 4 * -(-max((len(a) for _, a, _ in classes), default=1) // 4)
+        shape = shape_for((float(beta.single_counts.mean()) + 1) / max(1, len(classes)))
+        links = shape.most_links
+        while links > shape.least_links and shared_bytes(widest, links) > shape.shared_bytes:
+            links -= 8
+        room = shape.shared_bytes // shared_bytes(4, links) * 4
+
+        integrals = np.zeros((sum(len(b) for _, _, b in classes), widest))
+        self._pass, self._slot, self._beta_row = np.full((3, len(eri)), -1)
+        self._class_passes = np.zeros((_CLASS_BITS + 1, 2), np.int64)  # first pass, passes
+        passes: list[tuple[int, int]] = []
+        for value, a, b in classes:
+            self._beta_row[b] = self._beta_row.max() + 1 + np.arange(len(b))
+            integrals[self._beta_row[b], : len(a)] = eri[np.ix_(a, b)].T
+            _, firsts, sizes = cut_runs(np.array([0, len(a)]), room, 4)
+            part, self._slot[a] = expand(sizes)
+            self._pass[a] = len(passes) + part
+            self._class_passes[value] = len(passes), len(sizes)
+            passes += zip(firsts, -(-sizes // 4) * 4, strict=True)
+        table = np.array(passes, np.int32).reshape(-1, 2)
+        self.couplings = Couplings(table, integrals, int(table[:, 1].max(initial=4)), links)
+
+    def tiles(self, columns: range, sources: range) -> Tiles:
+        """The alpha links from `sources` to the output `columns`."""
+        links = self._alpha.links(columns, sources, shifted=True)
+        label = self._pair[links.p, links.q]
+        keep = self._pass[label] >= 0
+        label, row, other, odd = label[keep], links.row[keep], links.other[keep], links.odd[keep]
+        shape = (len(self.couplings.passes), -(-len(columns) // TILE))
+        slot = self._slot[label]
+        group = self._pass[label] * shape[1] + row // TILE
+        keys, entry = np.unique(
+            group << 34 | (slot & 3) << 32 | other // WINDOW << 16 | slot, return_inverse=True
+        )
+        counts = np.bincount(keys >> 34, minlength=shape[0] * shape[1])
+        steps = -(-counts // 4)
+        first_quad = offsets(-(-steps // 4))
+        # Labels are sorted modulo 4 and dealt round the steps, so that those of one step mostly
+        # differ modulo 4 and their rows of shared memory lie in different banks.
+        group, place = expand(counts)
+        t, step = np.divmod(place, steps[group])
+        quad, step = first_quad[group] + step // 4, step % 4
+        labels = np.zeros((first_quad[-1] + 1, 4, 4), np.uint32)
+        labels[quad, t, step] = keys & 0xFFFFFFFF
+        words = np.full((first_quad[-1] + 1, 32, 4, 2), WINDOW, np.uint16)
+        lane = row % 8 * 4 + t[entry]
+        words[quad[entry], lane, step[entry], row % TILE // 8] = other % WINDOW | odd << 15
+        return Tiles(int32_rows(first_quad[:-1], steps).reshape(*shape, 2), labels, words)
+
+    def items(self, rows: range, sources: range) -> Items:
+        """The beta links from `sources` to the output `rows`."""
+        links = self._beta.links(sources, rows, shifted=True)
+        label = self._pair[links.q, links.p]
+        order = np.flatnonzero(self._beta_row[label] >= 0)
+        group = links.row * (_CLASS_BITS + 1) + self._class[label]
+        order = order[np.argsort((group * len(rows) + links.other)[order], kind="stable")]
+        term_starts = runs(group[order], links.other[order])
+        first_terms = order[term_starts[:-1]]
+        _, first, count = cut_runs(runs(group[first_terms]), self.couplings.most_links, 8)
+        source, value = np.divmod(group[first_terms[first]], _CLASS_BITS + 1)
+        part, place = expand(self._class_passes[value, 1])
+        the_pass = self._class_passes[value[part], 0] + place
+        return Items(
+            int32_rows(source[part], the_pass, first[part], count[part]),
+            links.other[first_terms].astype(np.int32),
+            int32_rows(term_starts).ravel(),
+            (self._beta_row[label[order]] << 1 | links.odd[order]).astype(np.int32),
+        )

@@ -1,0 +1,165 @@
+"""The rows of a same-spin matrix, each cut into pieces by the clique that will carry them.
+
+A double excitation lies in two cliques: the strings with its two electrons removed as common
+parent, and those with its two electrons added. It goes to the one in which its row has more
+elements. Singles and the diagonal join the fullest clique that contains them.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fulqrum_gpu.tables.bits import compiled, distance, flip, lowest_two, single
+from fulqrum_gpu.tables.elements import (
+    SpinIntegrals,
+    diagonal_element,
+    double_element,
+    single_element,
+)
+from fulqrum_gpu.tables.families import Families, members_within
+from fulqrum_gpu.tables.graph import StringGraph
+from fulqrum_gpu.tables.workers import Workers, offsets
+
+# A piece costs one atomic addition a column, so a shorter one is cheaper left over.
+_LEAST_PIECE = 4
+# A clique is named, within a row, by the two orbitals that turn the row's string into its parent.
+_LEFT_OVER = 0
+
+
+class Pieces(NamedTuple):
+    """Runs of `columns` and `values` that belong to one row and one clique."""
+
+    parent: np.ndarray  # (n, 2) words of the clique's parent
+    in_clique: np.ndarray  # False for a row's left-over elements
+    row: np.ndarray
+    starts: np.ndarray
+    columns: np.ndarray
+    values: np.ndarray
+
+
+def row_pieces(
+    graph: StringGraph,
+    spin: SpinIntegrals,
+    sectors: np.ndarray,
+    rows: range,
+    sources: range,
+    workers: Workers,
+) -> Pieces:
+    """The nonzero elements <row| H_spin |source>, indexed from the start of their ranges."""
+    most = graph.single_counts + graph.double_counts + 1
+
+    def build(part: range) -> tuple[np.ndarray, ...]:
+        bounds = most[part.start : part.stop]
+        span = (part.start, part.stop, sources.start, sources.stop)
+        sizes = (int(bounds.sum()), int(bounds.max()))
+        return _cut_rows(graph.words, graph.singles, graph.doubles, spin, sectors, span, sizes)
+
+    step = 256
+    parts = workers.map(build, [rows[i : i + step] for i in range(0, len(rows), step)])
+    table, columns, values = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+    row, starts = table[:, 3] - rows.start, offsets(table[:, 4])
+    return Pieces(table[:, :2], table[:, 2] != _LEFT_OVER, row, starts, columns, values)
+
+
+@compiled
+def _list_row(
+    words: np.ndarray,
+    singles: Families,
+    doubles: Families,
+    spin: SpinIntegrals,
+    sectors: np.ndarray,
+    i: int,
+    start: int,
+    stop: int,
+    found: np.ndarray,
+    values: np.ndarray,
+    fill: np.ndarray,
+) -> int:
+    """Write row i as (column, clique) and values; `fill` must be zero and is left so."""
+    n = 0
+    for entry in range(doubles.string_starts[i], doubles.string_starts[i + 1]):
+        first, last = members_within(doubles, doubles.of_string[entry], start, stop)
+        for member in range(first, last):
+            j = np.int64(doubles.members[member])
+            if sectors[j] == sectors[i] and distance(words, i, j) == 2:
+                values[n] = double_element(spin, words, i, j)
+                if values[n] != 0.0:
+                    p, q = lowest_two(words[i, 0] & ~words[j, 0], words[i, 1] & ~words[j, 1])
+                    r, s = lowest_two(words[j, 0] & ~words[i, 0], words[j, 1] & ~words[i, 1])
+                    found[n, 0], found[n, 1], found[n, 2] = j, q << 7 | p, s << 7 | r
+                    fill[found[n, 1]] += 1
+                    fill[found[n, 2]] += 1
+                    n += 1
+    fullest, overall, n_doubles = np.zeros(128, np.int64), _LEFT_OVER, n
+    for e in range(n_doubles):
+        if fill[found[e, 2]] > fill[found[e, 1]]:
+            found[e, 1], found[e, 2] = found[e, 2], found[e, 1]
+        clique = found[e, 1]
+        for p in (clique & 127, clique >> 7):
+            if fill[clique] > fill[fullest[p]]:
+                fullest[p] = clique
+        if fill[clique] > fill[overall]:
+            overall = clique
+    for entry in range(singles.string_starts[i], singles.string_starts[i + 1]):
+        first, last = members_within(singles, singles.of_string[entry], start, stop)
+        for member in range(first, last):
+            j = np.int64(singles.members[member])
+            if j != i and sectors[j] == sectors[i]:
+                values[n] = single_element(spin, words, i, j)
+                if values[n] != 0.0:
+                    p, q, _ = single(words, i, j)
+                    found[n, 0] = j
+                    found[n, 1] = fullest[p if fill[fullest[p]] >= fill[fullest[q]] else q]
+                    n += 1
+    if start <= i < stop:
+        found[n, 0], found[n, 1] = i, overall
+        values[n] = diagonal_element(spin, words[i, 0], words[i, 1])
+        n += 1
+    for e in range(n_doubles):
+        fill[found[e, 1]] = fill[found[e, 2]] = 0
+    return n
+
+
+@compiled
+def _cut_rows(
+    words: np.ndarray,
+    singles: Families,
+    doubles: Families,
+    spin: SpinIntegrals,
+    sectors: np.ndarray,
+    span: tuple[int, int, int, int],
+    sizes: tuple[int, int],
+) -> tuple[np.ndarray, ...]:
+    """Pieces as rows of (parent low, parent high, clique, row, length), with their elements."""
+    first_row, last_row, start, stop = span
+    total, longest = sizes
+    columns, values = np.empty(total, np.int32), np.empty(total)
+    table = np.empty((total // _LEAST_PIECE + last_row - first_row, 5), np.int64)
+    found, row_values = np.empty((longest, 3), np.int64), np.empty(longest)
+    fill, place = np.zeros(1 << 14, np.int64), np.zeros(1 << 14, np.int64)
+    pieces = elements = 0
+    for i in range(first_row, last_row):
+        n = _list_row(
+            words, singles, doubles, spin, sectors, i, start, stop, found, row_values, fill
+        )
+        for e in range(n):
+            fill[found[e, 1]] += 1
+        for e in range(n):
+            clique = found[e, 1]
+            if clique != _LEFT_OVER and fill[clique] < _LEAST_PIECE:
+                fill[clique] -= 1
+                fill[_LEFT_OVER] += 1
+                found[e, 1] = _LEFT_OVER
+        for e in range(n):
+            clique = found[e, 1]
+            if fill[clique]:
+                lo, hi = flip(words[i, 0], words[i, 1], clique & 127)
+                table[pieces, 0], table[pieces, 1] = flip(lo, hi, clique >> 7)
+                table[pieces, 2], table[pieces, 3], table[pieces, 4] = clique, i, fill[clique]
+                pieces += 1
+                place[clique] = elements
+                elements += fill[clique]
+                fill[clique] = 0
+            columns[place[clique]], values[place[clique]] = found[e, 0] - start, row_values[e]
+            place[clique] += 1
+    return table[:pieces].copy(), columns[:elements].copy(), values[:elements].copy()

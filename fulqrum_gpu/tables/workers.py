@@ -1,0 +1,77 @@
+"""Host threads for compiled functions, and the index arithmetic that all tables share."""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import numpy as np
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+
+class Workers:
+    """A pool of `count` threads; with one, work runs in the caller."""
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+        self._pool = ThreadPoolExecutor(count, "fulqrum_gpu") if count > 1 else None
+
+    def map(self, function: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
+        items = list(items)
+        if self._pool is None or len(items) < 2:
+            return [function(item) for item in items]
+        return list(self._pool.map(function, items))
+
+    def split(self, span: range, least: int = 1, per_thread: int = 4) -> list[range]:
+        """Pieces of `span`, a few for each thread, in multiples of `least`."""
+        pieces = self.count * per_thread if self.count > 1 else 1
+        step = max(1, -(-len(span) // (pieces * least))) * least
+        return [span[start : start + step] for start in range(0, len(span), step)]
+
+    def close(self) -> None:
+        if self._pool is not None:
+            self._pool.shutdown()
+            self._pool = None
+
+
+def offsets(counts: np.ndarray) -> np.ndarray:
+    """0 followed by the running sum."""
+    return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
+
+
+def runs(*keys: np.ndarray) -> np.ndarray:
+    """Where each run of equal keys starts, followed by the total length."""
+    changed = np.zeros(len(keys[0]) + 1, dtype=bool)
+    changed[0] = changed[-1] = True
+    for key in keys:
+        changed[1:-1] |= key[1:] != key[:-1]
+    return np.flatnonzero(changed)
+
+
+def expand(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For groups of the given sizes, each member's group and its place in that group."""
+    group = np.repeat(np.arange(len(counts)), counts)
+    return group, np.arange(len(group)) - offsets(counts)[group]
+
+
+def cut_runs(starts: np.ndarray, most: int, unit: int) -> tuple[np.ndarray, ...]:
+    """Cut runs into even parts of at most `most`, at multiples of `unit` from their starts.
+
+    Returns each part's run, start and length.
+    """
+    sizes = np.diff(starts)
+    units = -(-sizes // unit)
+    parts = -(-units // (most // unit))
+    run, part = expand(parts)
+    first = part * units[run] // parts[run] * unit
+    last = np.minimum((part + 1) * units[run] // parts[run] * unit, sizes[run])
+    return run, starts[run] + first, last - first
+
+
+def int32_rows(*columns: np.ndarray) -> np.ndarray:
+    """The columns side by side, as the kernels read them."""
+    table = np.stack(columns, axis=-1)
+    if table.size and table.max() > np.iinfo(np.int32).max:
+        raise ValueError("a link table exceeds 2^31 entries; use more ranks")
+    return np.ascontiguousarray(table, dtype=np.int32)
