@@ -1,0 +1,258 @@
+"""The CPU forms of kernels/mixed.cu, same_spin.cu, spin.cu and density.cu, on the same tables.
+
+A matrix is passed as (flat array, row stride, column stride), so that one compiled form serves
+every view. Callers give each thread outputs of its own.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from fulqrum_gpu.devices.simd import LANES, add_to, fma, lane, load, spread, zero
+from fulqrum_gpu.tables.bits import compiled, leaf
+from fulqrum_gpu.tables.graph import TILE
+from fulqrum_gpu.tables.mixed import WINDOW, Couplings, Items, Tiles
+from fulqrum_gpu.tables.observables import SIDE, LabelGroups, LabelLists, Overlaps, RowLinks
+from fulqrum_gpu.tables.panels import Panels
+
+Matrix = tuple[np.ndarray, int, int]
+STRIP = 32  # columns that the same-spin kernels copy out and keep in cache
+
+
+@leaf
+def _square(
+    vectors: np.ndarray,
+    vector_at: np.ndarray,
+    vector_base: int,
+    factors: np.ndarray,
+    factor_at: np.ndarray,
+    factor_base: int,
+    factor_stride: int,
+    n: int,
+    out: np.ndarray,
+    out_at: np.ndarray,
+    out_first: int,
+    out_base: int,
+    width: int,
+) -> None:
+    """An 8 x 8 product: for i < 8 with out_at[out_first + i] >= 0 and c < width,
+
+    out[out_at[out_first + i] + out_base + c] += sum over k < n of
+        vectors[vector_at[k] + vector_base + c] factors[factor_at[k] + factor_base + i stride]
+    """
+    s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = zero()
+    for k in range(n):
+        v, at = load(vectors, vector_at[k] + vector_base), factor_at[k] + factor_base
+        s0 = fma(v, spread(factors, at), s0)
+        s1 = fma(v, spread(factors, at + factor_stride), s1)
+        s2 = fma(v, spread(factors, at + 2 * factor_stride), s2)
+        s3 = fma(v, spread(factors, at + 3 * factor_stride), s3)
+        s4 = fma(v, spread(factors, at + 4 * factor_stride), s4)
+        s5 = fma(v, spread(factors, at + 5 * factor_stride), s5)
+        s6 = fma(v, spread(factors, at + 6 * factor_stride), s6)
+        s7 = fma(v, spread(factors, at + 7 * factor_stride), s7)
+    _add(out, out_at[out_first], out_base, width, s0)
+    _add(out, out_at[out_first + 1], out_base, width, s1)
+    _add(out, out_at[out_first + 2], out_base, width, s2)
+    _add(out, out_at[out_first + 3], out_base, width, s3)
+    _add(out, out_at[out_first + 4], out_base, width, s4)
+    _add(out, out_at[out_first + 5], out_base, width, s5)
+    _add(out, out_at[out_first + 6], out_base, width, s6)
+    _add(out, out_at[out_first + 7], out_base, width, s7)
+
+
+@leaf
+def _add(out: np.ndarray, at: int, base: int, width: int, value: Any) -> None:
+    if at >= 0 and width >= LANES:
+        add_to(out, at + base, value)
+    elif at >= 0:
+        for c in range(width):
+            out[at + base + c] += lane(value, c)
+
+
+@compiled
+def mixed(
+    couplings: Couplings,
+    tiles: Tiles,
+    items: Items,
+    x: Matrix,
+    y: Matrix,
+    widths: tuple[int, int],
+    start: int,
+    stop: int,
+) -> None:
+    """The output columns [start, stop), which begin a tile; `widths` are those of x and y."""
+    heads, link_rows, term_starts, terms = items
+    spans, labels, words = tiles.spans, tiles.labels.reshape(-1), tiles.words.reshape(-1)
+    most = 4 * spans[:, :, 1].max()
+    gathered, gathered_at = np.empty(most * TILE), np.arange(most) * TILE
+    factor_at, out_at = np.empty(most, np.int64), np.empty(couplings.most_links, np.int64)
+    factors = np.empty(couplings.most_labels * couplings.most_links)
+    # The source row, indexed by a whole word: its values, a zero, and their negatives.
+    signed, loaded = np.zeros((widths[0] // WINDOW + 1) << 16), -1
+    for item in range(len(heads)):
+        row, the_pass, first, n_links = heads[item]
+        if row != loaded:
+            loaded = row
+            for a in range(widths[0]):
+                at = (a // WINDOW << 16) + a % WINDOW
+                signed[at] = x[0][row * x[1] + a]
+                signed[at + WINDOW + 1] = -signed[at]
+        column, n_labels = couplings.passes[the_pass]
+        padded = (n_links + 7) // 8 * 8
+        factors[: n_labels * padded] = 0.0
+        out_at[:] = -1
+        for k in range(n_links):
+            out_at[k] = link_rows[first + k] * y[1]
+            for term in terms[term_starts[first + k] : term_starts[first + k + 1]]:
+                integrals, sign = couplings.integrals[term >> 1, column:], 1 - 2 * (term & 1)
+                for label in range(n_labels):
+                    factors[label * padded + k] += sign * integrals[label]
+        for tile in range(start // TILE, (stop + TILE - 1) // TILE):
+            quad, n = spans[the_pass, tile, 0], 4 * np.int64(spans[the_pass, tile, 1])
+            _gather(labels, words, quad, n, signed, padded, gathered, factor_at)
+            for left in range(tile * TILE, min(stop, (tile + 1) * TILE) if n else 0, LANES):
+                for k in range(0, padded, 8):
+                    _square(gathered, gathered_at, left % TILE, factors, factor_at, k, np.int64(1),
+                            n, y[0], out_at, k, left, widths[1] - left)  # fmt: skip
+
+
+@leaf
+def _gather(
+    labels: np.ndarray,
+    words: np.ndarray,
+    first_quad: int,
+    n: int,
+    signed: np.ndarray,
+    stride: int,
+    gathered: np.ndarray,
+    factor_at: np.ndarray,
+) -> None:
+    for slot in range(n):
+        quad, place = first_quad + (slot >> 4), (slot & 3) * 4 + (slot >> 2 & 3)
+        label = np.int64(labels[np.uint64(16 * quad + place)])
+        factor_at[slot] = (label & 0xFFFF) * stride
+        for g in range(8):
+            for half in range(2):
+                word = words[np.uint64(256 * quad + 32 * g + 2 * place + half)]
+                value = signed[np.uint64((label >> 16 << 16) + word)]
+                gathered[np.uint64(slot * TILE + 8 * half + g)] = value
+
+
+@compiled
+def _strip(x: Matrix, rows: int, left: int, width: int, out: np.ndarray) -> None:
+    for row in range(rows):
+        for c in range(STRIP):
+            at = np.uint64(row * x[1] + (left + c) * x[2])
+            out[np.uint64(row * STRIP + c)] = x[0][at] if c < width else 0.0
+
+
+@compiled
+def same_spin(
+    panels: Panels, x: Matrix, y: Matrix, heights: tuple[int, int], start: int, stop: int
+) -> None:
+    """The columns [start, stop); `heights` are those of x and y."""
+    heads, rows, sources, fragments, _ = panels
+    strip, sums = np.empty(heights[0] * STRIP), np.empty(heights[1] * STRIP)
+    most = 4 * heads[:, 1].max()
+    source_at, factor_at = np.empty(most, np.int64), np.empty(most, np.int64)
+    out_at = np.empty(rows.shape[1], np.int64)
+    for left in range(start, stop, STRIP):
+        width = min(STRIP, stop - left)
+        _strip(x, heights[0], left, width, strip)
+        sums[:] = 0.0
+        for panel in range(len(heads)):
+            first, n, tiles = 4 * heads[panel, 0], 4 * heads[panel, 1], heads[panel, 2]
+            for k in range(n):
+                source_at[k] = sources[first + k] * STRIP
+                factor_at[k] = 32 * (heads[panel, 3] + (k >> 2) * tiles) + (k & 3)
+            for i in range(8 * tiles):
+                out_at[i] = rows[panel, i] * STRIP
+            for j in range(tiles):
+                for c in range(0, width, LANES):
+                    _square(strip, source_at, c, fragments, factor_at, 32 * j, np.int64(4), n,
+                            sums, out_at, 8 * j, c, np.int64(LANES))  # fmt: skip
+        for row in range(heights[1]):
+            for c in range(width):
+                y[0][np.uint64(row * y[1] + (left + c) * y[2])] += sums[row * STRIP + c]
+
+
+@leaf
+def spin_flips(
+    lists: LabelLists, links: RowLinks, scale: float, x: Matrix, y: Matrix, start: int, stop: int
+) -> None:
+    """The output rows [start, stop)."""
+    for item in range(len(links.heads)):
+        source, first = links.heads[item, 0] * x[1], links.heads[item, 1]
+        for k in range(first, first + links.heads[item, 2]):
+            row, code = links.links[k, 0], links.links[k, 1]
+            if start <= row < stop:
+                for e in range(lists.starts[code >> 1], lists.starts[(code >> 1) + 1]):
+                    word = lists.links[e, 1]
+                    value = scale * (1 - 2 * ((word ^ code) & 1)) * x[0][source + (word >> 1)]
+                    y[0][row * y[1] + lists.links[e, 0]] += value
+
+
+@compiled
+def overlaps(
+    table: Overlaps,
+    bra: Matrix,
+    ket: Matrix,
+    heights: tuple[int, int],
+    out: np.ndarray,
+    start: int,
+    stop: int,
+) -> None:
+    """The share of the columns [start, stop); `heights` are those of bra and ket."""
+    heads, members, bra_start, ket_start = table
+    bras, kets = np.empty(heights[0] * STRIP), np.empty(heights[1] * STRIP)
+    for left in range(start, stop, STRIP):
+        _strip(bra, heights[0], left, min(STRIP, stop - left), bras)
+        _strip(ket, heights[1], left, min(STRIP, stop - left), kets)
+        for square in range(len(heads)):
+            for i in range(heads[square, 0], heads[square, 0] + heads[square, 1]):
+                for j in range(max(i + 1, heads[square, 2]), heads[square, 2] + heads[square, 3]):
+                    top, bottom = members[i, 0] - bra_start, members[j, 0] - ket_start
+                    sums, total = zero(), 0.0
+                    for c in range(0, STRIP, LANES):
+                        sums = fma(
+                            load(bras, top * STRIP + c), load(kets, bottom * STRIP + c), sums
+                        )
+                    for c in range(LANES):
+                        total += lane(sums, c)
+                    sign = 1 - 2 * ((members[i, 1] ^ members[j, 1]) & 1)
+                    out[members[i, 1] >> 1, members[j, 1] >> 1] += sign * total
+
+
+@compiled
+def mixed_density(
+    groups: LabelGroups, links: RowLinks, bra: Matrix, ket: Matrix, out: np.ndarray, group: int
+) -> None:
+    """The alpha labels of one group."""
+    most = 4 * groups.heads[:, 2].max()
+    gathered, factors, at = np.empty(most * SIDE), np.zeros(most * SIDE), np.arange(most) * SIDE
+    sums, width = np.empty(SIDE * SIDE), np.count_nonzero(groups.labels[group] >= 0)
+    out_at = np.arange(SIDE) * SIDE
+    for segment in np.flatnonzero(groups.heads[:, 0] == group):
+        first, n = groups.heads[segment, 1], 4 * groups.heads[segment, 2]
+        for item in range(len(links.heads)):
+            source, first_link, n_links = links.heads[item]
+            for e in range(n):
+                for label in range((width + 7) // 8 * 8):
+                    word = groups.words[first + (e >> 2), label & 7, e & 3, label >> 3]
+                    value = ket[0][source * ket[1] + max(word >> 1, 0)]
+                    gathered[e * SIDE + label] = value * ((word >= 0) * (1 - 2 * (word & 1)))
+            for k in range(n_links):
+                row = links.links[first_link + k, 0] * bra[1]
+                for e in range(n):
+                    factors[e * SIDE + k] = bra[0][row + groups.columns[4 * first + e]]
+            sums[:] = 0.0
+            for k in range(0, n_links, 8):
+                for c in range(0, width, LANES):
+                    _square(gathered, at, c, factors, at, k, np.int64(1), n, sums, out_at, k, c,
+                            np.int64(LANES))  # fmt: skip
+            for k in range(n_links):
+                code = links.links[first_link + k, 1]
+                for label in range(width):
+                    value = (1 - 2 * (code & 1)) * sums[k * SIDE + label]
+                    out[code >> 1, groups.labels[group, label]] += value

@@ -1,0 +1,69 @@
+"""Finding, compiling and launching the kernels of kernels/*.cu."""
+
+import functools
+from pathlib import Path
+from typing import Any, NamedTuple
+
+#: The value of MMA_FORM and the least compute capability of each form.
+FORMS = {"sm90": (90, 90), "sm80": (80, 80), "fma": (0, 60)}
+_GRID_Y = 65535
+
+
+class MixedVariant(NamedTuple):
+    """An item's most links, and the threads that an SM's registers then allow."""
+
+    links: int
+    threads: int
+
+
+NARROW, WIDE = MixedVariant(24, 768), MixedVariant(40, 640)
+
+
+def kernel_folder() -> Path:
+    """Inside the package when installed from a wheel, beside it in a checkout."""
+    package = Path(__file__).resolve().parent.parent
+    for folder in (package / "kernels", package.parent / "kernels"):
+        if (folder / "common.cuh").exists():
+            return folder
+    raise RuntimeError(f"the CUDA sources are missing from {package}; install the package again")
+
+
+def compilation_units() -> list[tuple[str, MixedVariant | None]]:
+    """Everything that is ever compiled for one card, whatever the problem."""
+    files = sorted(path.stem for path in kernel_folder().glob("*.cu"))
+    return [(f, v) for f in files for v in ((NARROW, WIDE) if f == "mixed" else (None,))]
+
+
+def source_text(file: str, form: str, variant: MixedVariant | None = None) -> str:
+    """One self-contained text, so that CuPy's disk cache notices any change to it."""
+    macros = {"MMA_FORM": FORMS[form][0]}
+    if variant is not None:
+        macros |= {"MIXED_LINKS": variant.links, "MIXED_THREADS": variant.threads}
+    parts = [f"#define {name} {value}" for name, value in macros.items()]
+    for name in ("common.cuh", f"{file}.cu"):
+        parts += [f'#line 1 "{name}"', (kernel_folder() / name).read_text()]
+    return "\n".join(parts)
+
+
+def best_form(capability: int) -> str:
+    """Only the x.0 cards of Ampere, Hopper and Blackwell have fast FP64 tensor cores."""
+    return {80: "sm80", 90: "sm90", 100: "sm90"}.get(capability, "fma")
+
+
+@functools.cache
+def load_kernel(
+    gpu: int, form: str, file: str, name: str, variant: MixedVariant | None = None
+) -> Any:
+    """Compile for the current GPU, or fetch from CuPy's cache, which it writes atomically."""
+    import cupy
+
+    module = cupy.RawModule(code=source_text(file, form, variant), options=("--std=c++17",))
+    return module.get_function(name)
+
+
+def launch_rows(
+    kernel: Any, grid: tuple[int, int], block: tuple[int, ...], *args: Any, shared: int = 0
+) -> None:
+    """Launch a kernel that takes `y0` last, as often as the grid's height needs."""
+    for y0 in range(0, grid[1] if grid[0] else 0, _GRID_Y):
+        kernel((grid[0], min(_GRID_Y, grid[1] - y0)), block, (*args, y0), shared_mem=shared)

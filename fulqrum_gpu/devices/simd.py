@@ -1,0 +1,89 @@
+"""Vectors of eight doubles for numba, which LLVM maps to whatever registers the CPU has.
+
+Indices are not checked, and negative ones do not wrap.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, register_model
+
+LANES = 8
+_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
+
+
+class _VectorType(types.Type):
+    def __init__(self) -> None:
+        super().__init__("fulqrum_vector")
+
+
+@register_model(_VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector_type: Any) -> None:
+        super().__init__(manager, vector_type, _VECTOR)
+
+
+_vector = _VectorType()
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any, pointee: Any) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, args[0]).data
+    return builder.bitcast(builder.gep(data, [args[1]]), pointee.as_pointer())
+
+
+def _zero(typing_context: Any) -> Any:
+    return _vector(), lambda *_: ir.Constant(_VECTOR, [0.0] * LANES)
+
+
+def _load(typing_context: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, signature, args, _VECTOR), align=8)
+
+    return _vector(array, types.int64), generate
+
+
+def _spread(typing_context: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        value = builder.load(_address(context, builder, signature, args, ir.DoubleType()))
+        first = builder.insert_element(ir.Constant(_VECTOR, None), value, ir.IntType(32)(0))
+        lanes = ir.Constant(ir.VectorType(ir.IntType(32), LANES), None)
+        return builder.shuffle_vector(first, first, lanes)
+
+    return _vector(array, types.int64), generate
+
+
+def _add_to(typing_context: Any, array: Any, index: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = _address(context, builder, signature, args, _VECTOR)
+        builder.store(builder.fadd(builder.load(address, align=8), args[2]), address, align=8)
+
+    return types.void(array, types.int64, _vector), generate
+
+
+def _fma(typing_context: Any, a: Any, b: Any, c: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(_VECTOR, [_VECTOR] * 3)
+        name = f"llvm.fmuladd.v{LANES}f64"
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+    return _vector(_vector, _vector, _vector), generate
+
+
+def _lane(typing_context: Any, value: Any, index: Any) -> Any:
+    return types.float64(_vector, types.int64), lambda _, b, __, args: b.extract_element(*args)
+
+
+zero: Callable[[], Any] = intrinsic(_zero)
+#: array[index : index + 8]
+load: Callable[[Any, int], Any] = intrinsic(_load)
+#: array[index] in every lane
+spread: Callable[[Any, int], Any] = intrinsic(_spread)
+#: array[index : index + 8] += value
+add_to: Callable[[Any, int, Any], None] = intrinsic(_add_to)
+#: a * b + c
+fma: Callable[[Any, Any, Any], Any] = intrinsic(_fma)
+#: value[index]
+lane: Callable[[Any, int], float] = intrinsic(_lane)

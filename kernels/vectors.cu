@@ -1,0 +1,46 @@
+// The solver's passes over whole vectors. They index in 64 bits, which cuBLAS's usual interface
+// does not, and each reads its operands once.
+
+constexpr int GROUP = 8;  // vectors that a thread handles at once
+
+// partial[warp, i] = this warp's share of <vectors[i], other>, for up to GROUP vectors.
+extern "C" __global__ void dots(const double* vectors, i64 stride, int count, const double* other,
+                                i64 n, double* partial, int partial_stride) {
+    const i64 thread = (i64)blockIdx.x * blockDim.x + threadIdx.x;
+    double sums[GROUP] = {};
+#pragma unroll 2
+    for (i64 e = thread; e < n; e += (i64)gridDim.x * blockDim.x) {
+        const double value = __ldg(other + e);
+#pragma unroll
+        for (int i = 0; i < GROUP; ++i)
+            if (i < count) sums[i] = fma(__ldg(vectors + i * stride + e), value, sums[i]);
+    }
+#pragma unroll
+    for (int i = 0; i < GROUP; ++i) {
+        const double sum = warp_sum(sums[i]);
+        if (i < count && threadIdx.x % WARP == 0) partial[thread / WARP * partial_stride + i] = sum;
+    }
+}
+
+// out[j] = keep * out[j] + sum over i of weights[j, i] vectors[i], for up to GROUP outputs.
+// A thread reads all its inputs before it writes, so `out` may be rows of `vectors`.
+extern "C" __global__ void combine(const double* weights, const double* vectors, i64 stride,
+                                   int count, double* out, i64 out_stride, int outputs, double keep,
+                                   i64 n) {
+    const i64 e = (i64)blockIdx.x * blockDim.x + threadIdx.x;
+    if (e >= n) return;
+    with_count<GROUP>(outputs, [&](auto size) {
+        constexpr int R = decltype(size)::value;
+        double sums[R];
+#pragma unroll
+        for (int j = 0; j < R; ++j) sums[j] = keep != 0.0 ? keep * out[j * out_stride + e] : 0.0;
+#pragma unroll 4
+        for (int i = 0; i < count; ++i) {
+            const double value = vectors[i * stride + e];
+#pragma unroll
+            for (int j = 0; j < R; ++j) sums[j] = fma(__ldg(weights + j * count + i), value, sums[j]);
+        }
+#pragma unroll
+        for (int j = 0; j < R; ++j) out[j * out_stride + e] = sums[j];
+    });
+}
