@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager
 from typing import Any, Literal, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fulqrum_gpu.tables.diagonal import Diagonal
 from fulqrum_gpu.tables.mixed import Couplings, Items, MixedShape, Tiles
@@ -144,7 +145,7 @@ class Device(ABC):
         """vectors @ other, for this rank's block."""
 
     @abstractmethod
-    def combine(self, weights: np.ndarray, vectors: Array, out: Array, keep: float = 0.0) -> None:
+    def combine(self, weights: ArrayLike, vectors: Array, out: Array, keep: float = 0.0) -> None:
         """out = keep * out + weights @ vectors; `out` may be rows of `vectors`."""
 
     @abstractmethod

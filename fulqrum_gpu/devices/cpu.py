@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from numpy.lib.stride_tricks import as_strided
 
 from fulqrum_gpu.devices import cpu_terms, cpu_vectors
@@ -142,7 +143,7 @@ class CpuDevice(Device):
         parts = self._split(cpu_vectors.dots, len(other), _LEAST_ELEMENTS, vectors, other)
         return sum(parts, np.zeros(len(vectors)))
 
-    def combine(self, weights: np.ndarray, vectors: Array, out: Array, keep: float = 0.0) -> None:
+    def combine(self, weights: ArrayLike, vectors: Array, out: Array, keep: float = 0.0) -> None:
         args = np.array(weights, np.float64, order="C"), vectors, out, float(keep)
         self._split(cpu_vectors.combine, out.shape[1], _LEAST_ELEMENTS, *args)
 

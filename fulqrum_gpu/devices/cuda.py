@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fulqrum_gpu.devices import cuda_kernels
 from fulqrum_gpu.devices.base import Array, Device, Lane
@@ -219,7 +220,7 @@ class CudaDevice(Device):
             self._kernel("vectors", "dots")((blocks,), (_THREADS,), args)
         return self.to_host(partial).sum(axis=0)
 
-    def combine(self, weights: np.ndarray, vectors: Array, out: Array, keep: float = 0.0) -> None:
+    def combine(self, weights: ArrayLike, vectors: Array, out: Array, keep: float = 0.0) -> None:
         if not out.size:
             return
         weights = self.xp.asarray(np.ascontiguousarray(weights, np.float64))

@@ -181,6 +181,14 @@ class Engine:
         with self.team.together(), self.device.activate():
             yield
 
+    @contextmanager
+    def closing_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self.close()
+            raise
+
     def schedule(self, terms: Sequence[Term] = TERMS, *, fetch: bool = False) -> Schedule:
         key = tuple(terms), fetch
         if key not in self._schedules:

@@ -10,6 +10,7 @@ from __future__ import annotations
 import os
 import sys
 import traceback
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
@@ -47,13 +48,12 @@ class Team:
         self.rank: int = comm.Get_rank()
         self.size: int = comm.Get_size()
         self.in_process = isinstance(comm, LocalComm)
-        self.comm = comm.Dup()
-        self.closed = False
+        self.comm = comm.Dup() if self.size > 1 else LocalComm()
+        self._free = weakref.finalize(self, self.comm.Free)
+        self._free.atexit = False
 
     def close(self) -> None:
-        if not self.closed:
-            self.closed = True
-            self.comm.Free()
+        self._free()
 
     def check(self) -> None:
         """Wait for all ranks; raise if one of them has failed."""
@@ -81,16 +81,16 @@ class Team:
         self.check()
         return self.comm.allgather(obj) if self.size > 1 else [obj]
 
-    def broadcast(self, obj: Any) -> Any:
-        """Rank 0's object, of any size, on every rank."""
+    def broadcast(self, obj: Any, root: int = 0) -> Any:
+        """The root's object, of any size, on every rank."""
         self.check()
         if self.size == 1:
             return obj
         if self.in_process:
-            return self.comm.bcast(obj)
+            return self.comm.bcast(obj, root)
         from mpi4py.util import pkl5
 
-        return pkl5.Intracomm(self.comm).bcast(obj)
+        return pkl5.Intracomm(self.comm).bcast(obj, root)
 
     @contextmanager
     def together(self) -> Iterator[None]:

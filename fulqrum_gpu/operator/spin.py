@@ -1,0 +1,36 @@
+"""S^2 = S_z (S_z + 1) + n_beta - sum over pq of E^alpha_qp E^beta_pq, within the subspace."""
+
+from fulqrum_gpu.devices.base import Array
+from fulqrum_gpu.operator.engine import Engine
+from fulqrum_gpu.operator.terms import string_ranges
+from fulqrum_gpu.parallel.schedule import Apply
+from fulqrum_gpu.tables.observables import label_lists, row_links
+
+
+def spin_constant(engine: Engine) -> float:
+    n_alpha, n_beta = (strings.nelec for strings in engine.strings)
+    z = (n_alpha - n_beta) / 2
+    return z * (z + 1) + n_beta
+
+
+def add_spin_square(
+    engine: Engine, x: Array, y: Array, scale: float, offset: float, *, with_energy: bool = False
+) -> None:
+    """y += scale (S^2 - offset) x. With `with_energy`, y = that + H x, in a single exchange."""
+    (alpha, beta), get = engine.graphs, engine.observables.get
+
+    def kernel(step: Apply, source: Array, target: Array) -> None:
+        if with_energy:
+            engine.terms.apply(step, source, target)
+        if step.term == "mixed":
+            columns, rows = string_ranges(step, 0), string_ranges(step, 1)
+            lists = get(("lists", columns), lambda: label_lists(alpha, *columns))
+            links = get(("links", rows), lambda: row_links(beta, *rows, half=False))
+            if len(links.heads):
+                engine.device.spin_flips(lists, links, -scale, source, target)
+
+    if with_energy:
+        engine.apply(x, y, kernel)
+    else:
+        engine.executor.run(engine.schedule(("mixed",)), x, y, kernel)
+    engine.device.combine([[scale * (spin_constant(engine) - offset)]], x[None], y[None], 1.0)

@@ -1,0 +1,56 @@
+"""Starting vectors, and the guard against a start that misses a lower state.
+
+H keeps every symmetry of a vector, and so nearly does the preconditioner, so a start of the wrong
+symmetry or spin would converge to the wrong state. Each start therefore gets a small admixture of
+the core's next eigenvectors, and of noise on all determinants for states that the core lacks.
+"""
+
+import numpy as np
+
+from fulqrum_gpu.devices.base import Array
+from fulqrum_gpu.solvers.core import Core
+from fulqrum_gpu.solvers.target import Target
+
+_ADMIXED = 64  # core eigenvectors
+_AMPLITUDE = 0.01  # of the first of them; the later ones get less
+_NOISE = 0.3  # its norm, relative to that amplitude
+_NOISE_POWER = 3  # noise falls with this power of the diagonal's height
+_WARM_AMPLITUDE = 100.0  # times the tolerance: enough to show a state 0.01 hartree lower
+_SEED = 20261225
+
+
+def starting_vectors(
+    target: Target, core: Core, vectors: Array, guessed: int, tol: float, *, guard: bool
+) -> None:
+    """Fill the rows of `vectors`, of which the first `guessed` hold a guess. Collective."""
+    engine, device, nroots = target.engine, target.device, len(vectors)
+    rng = np.random.default_rng(_SEED)
+    noise = device.empty(engine.n_local)
+    for root, x in enumerate(vectors):
+        norm = target.norm(x) if root < guessed else 0.0
+        warm = norm > 0.5 and not core.complete  # else too little of the guess is on these strings
+        if warm:
+            target.scale(x, 1 / norm)
+        else:
+            device.zero(x)
+            core.write(core.vectors[:, root], x)
+        if core.complete or (warm and not guard):
+            continue
+        amplitude = min(_AMPLITUDE, _WARM_AMPLITUDE * tol) if warm else _AMPLITUDE
+        # A guess may lack the core's lowest states too.
+        others = core.vectors[:, 0 if warm else nroots : nroots + _ADMIXED]
+        count = others.shape[1]
+        weights = rng.choice([-1, 1], count) * rng.uniform(0.7, 1.3, count)
+        weights /= np.sqrt(1 + np.maximum(np.arange(count) - nroots * warm, 0) / 2)
+        core.write(core.read(x) + amplitude * (others @ weights), x)
+
+        rows, columns = (rng.integers(2**64, size=len(s), dtype=np.uint64) for s in engine.layout.grid.whole)
+        device.noise(
+            rows[engine.rows.start : engine.rows.stop],
+            columns[engine.columns.start : engine.columns.stop],
+            noise,
+        )
+        least = max(core.least_gap, core.values[len(core.values) // 2] - core.values[0])
+        for _ in range(_NOISE_POWER):
+            core.divide(noise, noise, core.values[0], least)
+        device.combine([[_NOISE * amplitude / target.norm(noise)]], noise[None], x[None], 1.0)
