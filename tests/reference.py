@@ -142,3 +142,21 @@ def on_ranks(n, function):
 
     with ThreadPoolExecutor(n) as pool:
         return list(pool.map(function, LocalComm.group(n)))
+
+
+def molecule_like(seed, norb=6, nelec=(3, 3), counts=(None, None), exchange=0.0, irreps=1):
+    rng = np.random.default_rng(seed)
+    (h1, _), (eri, _, _) = random_integrals(rng, norb, irreps=irreps)
+    one = np.eye(norb)
+    hund = np.einsum("pr,qs->pqrs", one, one) + np.einsum("ps,qr->pqrs", one, one)
+    h1, eri = 0.1 * h1 + np.diag(np.arange(norb)) * 0.4, 0.15 * eri + exchange * hund
+    strings = [random_strings(rng, norb, n, c) for n, c in zip(nelec, counts, strict=True)]
+    return Problem((h1, h1), (eri,) * 3, -3.0, *strings)
+
+
+def solved(problem, comm=None, **options):
+    from fulqrum_gpu import LocalComm, solve
+
+    return solve(
+        problem.hamiltonian(), problem.alpha, problem.beta, comm=comm or LocalComm(), **options
+    )

@@ -6,8 +6,8 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 from numpy.lib.stride_tricks import as_strided
+from numpy.typing import ArrayLike
 
 from fulqrum_gpu.devices import cpu_terms, cpu_vectors
 from fulqrum_gpu.devices.base import Array, Device, Lane

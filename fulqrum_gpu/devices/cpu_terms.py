@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fulqrum_gpu.devices.simd import LANES, add_to, fma, lane, load, spread, zero
-from fulqrum_gpu.tables.bits import compiled, leaf
+from fulqrum_gpu.tables.bits import compiled, int64, leaf
 from fulqrum_gpu.tables.graph import TILE
 from fulqrum_gpu.tables.mixed import WINDOW, Couplings, Items, Tiles
 from fulqrum_gpu.tables.observables import SIDE, LabelGroups, LabelLists, Overlaps, RowLinks
@@ -109,11 +109,11 @@ def mixed(
                 for label in range(n_labels):
                     factors[label * padded + k] += sign * integrals[label]
         for tile in range(start // TILE, (stop + TILE - 1) // TILE):
-            quad, n = spans[the_pass, tile, 0], 4 * np.int64(spans[the_pass, tile, 1])
+            quad, n = spans[the_pass, tile, 0], 4 * int64(spans[the_pass, tile, 1])
             _gather(labels, words, quad, n, signed, padded, gathered, factor_at)
             for left in range(tile * TILE, min(stop, (tile + 1) * TILE) if n else 0, LANES):
                 for k in range(0, padded, 8):
-                    _square(gathered, gathered_at, left % TILE, factors, factor_at, k, np.int64(1),
+                    _square(gathered, gathered_at, left % TILE, factors, factor_at, k, int64(1),
                             n, y[0], out_at, k, left, widths[1] - left)  # fmt: skip
 
 
@@ -130,7 +130,7 @@ def _gather(
 ) -> None:
     for slot in range(n):
         quad, place = first_quad + (slot >> 4), (slot & 3) * 4 + (slot >> 2 & 3)
-        label = np.int64(labels[np.uint64(16 * quad + place)])
+        label = int64(labels[np.uint64(16 * quad + place)])
         factor_at[slot] = (label & 0xFFFF) * stride
         for g in range(8):
             for half in range(2):
@@ -170,8 +170,8 @@ def same_spin(
                 out_at[i] = rows[panel, i] * STRIP
             for j in range(tiles):
                 for c in range(0, width, LANES):
-                    _square(strip, source_at, c, fragments, factor_at, 32 * j, np.int64(4), n,
-                            sums, out_at, 8 * j, c, np.int64(LANES))  # fmt: skip
+                    _square(strip, source_at, c, fragments, factor_at, 32 * j, int64(4), n,
+                            sums, out_at, 8 * j, c, int64(LANES))  # fmt: skip
         for row in range(heights[1]):
             for c in range(width):
                 y[0][np.uint64(row * y[1] + (left + c) * y[2])] += sums[row * STRIP + c]
@@ -249,8 +249,8 @@ def mixed_density(
             sums[:] = 0.0
             for k in range(0, n_links, 8):
                 for c in range(0, width, LANES):
-                    _square(gathered, at, c, factors, at, k, np.int64(1), n, sums, out_at, k, c,
-                            np.int64(LANES))  # fmt: skip
+                    _square(gathered, at, c, factors, at, k, int64(1), n, sums, out_at, k, c,
+                            int64(LANES))  # fmt: skip
             for k in range(n_links):
                 code = links.links[first_link + k, 1]
                 for label in range(width):

@@ -94,7 +94,10 @@ def commit(
     body = {"format": FORMAT, "version": VERSION, "generation": generation.name, **facts}
     for spin, one in zip(("alpha", "beta"), strings, strict=True):
         checksum = write_array(generation / f"{spin}.npy", one.words.shape, "<u8", [one.words])
-        body |= {"norb": one.norb, spin: {"file": f"{spin}.npy", "count": len(one), "crc32": checksum}}
+        body |= {
+            "norb": one.norb,
+            spin: {"file": f"{spin}.npy", "count": len(one), "crc32": checksum},
+        }
     body["blocks"] = blocks
     sync_folder(generation)
     with atomic_file(generation.parent / MANIFEST) as stream:
@@ -126,7 +129,9 @@ class SavedStates:
         try:
             body = json.loads(manifest.read_bytes())
         except OSError as error:
-            raise ValueError(f"{folder} holds no saved states: {manifest}: {error.strerror}") from None
+            raise ValueError(
+                f"{folder} holds no saved states: {manifest}: {error.strerror}"
+            ) from None
         except ValueError as error:
             raise ValueError(f"{manifest} is damaged: {error}") from None
         if not isinstance(body, dict) or body.get("format") != FORMAT:
@@ -173,7 +178,11 @@ class SavedStates:
 
     def _block(self, entry: dict[str, Any], *, verify: bool) -> Piece:
         rows, columns = range(*entry["beta"]), range(*entry["alpha"])
-        return rows, columns, self._map(entry, (self.nroots, len(rows), len(columns)), verify=verify)
+        return (
+            rows,
+            columns,
+            self._map(entry, (self.nroots, len(rows), len(columns)), verify=verify),
+        )
 
     def verify(self, part: int, parts: int) -> None:
         """Check one of `parts` shares of the blocks."""

@@ -98,7 +98,7 @@ def density_matrices(engine: Engine, x: Array, rank: int, spin_summed: bool) -> 
 
 
 def _antisymmetric(pairs: np.ndarray, both_held: np.ndarray) -> np.ndarray:
-    """G from <p+ r+ s q> for p < r and q < s, whose diagonal is still to be taken from both_held."""
+    """G from <p+ r+ s q> for p < r and q < s, whose diagonal is to come from `both_held`."""
     norb = len(both_held)
     high, low = np.tril_indices(norb, -1)
     pairs[np.diag_indices_from(pairs)] += both_held[high, low]

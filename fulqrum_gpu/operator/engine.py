@@ -13,16 +13,15 @@ from fulqrum_gpu.log import log, size_text
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.model.subspace import resolve_strings
 from fulqrum_gpu.operator import plan
-from fulqrum_gpu.operator.layout import SpinLoad
+from fulqrum_gpu.operator.layout import spin_loads
 from fulqrum_gpu.operator.options import Options, check_options, require_same, require_same_problem
-from fulqrum_gpu.operator.terms import HamiltonianTerms, TableCache
+from fulqrum_gpu.operator.terms import HamiltonianTerms, TableCache, applies, string_ranges
 from fulqrum_gpu.parallel.executor import Executor, Kernel, all_buffer_sizes
 from fulqrum_gpu.parallel.placement import place
 from fulqrum_gpu.parallel.schedule import TERMS, Schedule, Term
 from fulqrum_gpu.parallel.team import Team
 from fulqrum_gpu.parallel.transports import TRANSPORTS, Transport, choose_transport
 from fulqrum_gpu.parallel.world import abort_on_lone_errors, world
-from fulqrum_gpu.tables.graph import StringGraph
 from fulqrum_gpu.tables.symmetry import find_irreps
 
 _QUICK_STRINGS = 50_000  # beyond this, a job that clearly cannot fit is refused without a plan
@@ -113,25 +112,22 @@ class Engine:
     def _plan(self, hamiltonian: MolecularHamiltonian, irreps: np.ndarray) -> str:
         options, (alpha, beta) = self.options, self.strings
         per_node = options.intra_node_size
-        request = plan.Request(
+        request = plan.request_for(
+            options,
+            hamiltonian,
             nodes=plan.nodes_of(self.team.size, per_node) if per_node else self.placement.nodes,
             free_bytes=self.least_free,
             vectors=self.vectors,
-            integral_bytes=hamiltonian.eri_pairs[1].nbytes,
-            traffic_work=plan.TRAFFIC_WORK["cpu" if self.device.name == "cpu" else self.backend],
-            shape=options.process_grid,
-            exchange=options.config.exchange,
-            double_buffer=options.config.double_buffer,
+            link="cpu" if self.device.name == "cpu" else self.backend,
         )
         self.dimension = dimension = len(alpha) * len(beta)
         least = plan.least_ranks(dimension, request)
         if least > self.team.size and max(len(alpha), len(beta)) > _QUICK_STRINGS:
             need = int(8 * self.vectors * dimension / self.team.size)
             raise plan.refusal(dimension, need, request, f"it takes more than {least} ranks")
-        loads = [SpinLoad(StringGraph(alpha, self.workers), irreps)]
-        loads += loads if beta is alpha else [SpinLoad(StringGraph(beta, self.workers), irreps)]
+        loads = spin_loads(self.strings, irreps, self.workers)
         self.graphs = loads[0].graph, loads[1].graph
-        self.layout, reason = plan.choose_layout(loads[0], loads[1], request)
+        self.layout, reason = plan.choose_layout(*loads, request)
         return reason
 
     def _log(self) -> None:
@@ -223,12 +219,10 @@ class Engine:
 
     def memory(self) -> dict[str, int]:
         """This rank's bytes at the peak of a product, by category."""
-        steps = [step for step in self.schedule() if getattr(step, "term", None) == "alpha"]
         scratch = [
-            self.device.scratch_bytes(
-                max(len(view.columns) for view in step[1:]), len(step.target.rows)
-            )
-            for step in steps
+            self.device.scratch_bytes(max(map(len, string_ranges(step, 0))), len(step.target.rows))
+            for step in applies(self.schedule())
+            if step.term == "alpha"
         ]
         return {
             "vectors": int(8 * self.vectors * self.n_local),

@@ -1,4 +1,4 @@
-"""How a subspace is laid out on a number of ranks, and what that costs each. No device is needed."""
+"""How a subspace is laid out on some ranks, and what that costs each. It needs no device."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from fulqrum_gpu.devices.cuda import slab_width
+from fulqrum_gpu.model.strings import StringSet
 from fulqrum_gpu.parallel.executor import PIECE
 from fulqrum_gpu.parallel.grid import Grid, cut_by_work
 from fulqrum_gpu.parallel.panel import panel_elements, panel_schedule
@@ -14,6 +15,7 @@ from fulqrum_gpu.parallel.ring import ring_schedule, two_level_schedule
 from fulqrum_gpu.parallel.schedule import TERMS, Reach, Schedule, Term, needed
 from fulqrum_gpu.tables.graph import TILE, StringGraph
 from fulqrum_gpu.tables.symmetry import string_sectors
+from fulqrum_gpu.tables.workers import Workers
 
 # Work is counted in padded multiply-adds of the mixed kernel. The constants give what else the
 # kernels do in that unit: adding up a column, gathering for a row, and a same-spin element.
@@ -35,6 +37,15 @@ class SpinLoad:
         self.links = graph.single_counts + 1.0
         self.elements = (graph.single_counts + graph.double_counts) * allowed + 1
         self.slots = np.repeat(graph.tile_pairs[0], TILE)[: len(graph)].astype(np.float64)
+
+
+def spin_loads(
+    strings: Sequence[StringSet], irreps: np.ndarray, workers: Workers
+) -> tuple[SpinLoad, SpinLoad]:
+    """Of alpha and beta; one object twice if their strings are."""
+    alpha = SpinLoad(StringGraph(strings[0], workers), irreps)
+    same = strings[0] is strings[1]
+    return alpha, alpha if same else SpinLoad(StringGraph(strings[1], workers), irreps)
 
 
 def _by_range(values: np.ndarray, cuts: np.ndarray) -> np.ndarray:

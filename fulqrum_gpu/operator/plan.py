@@ -7,12 +7,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fulqrum_gpu.log import size_text
+from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.operator.layout import Layout, SpinLoad
+from fulqrum_gpu.operator.options import Options
 from fulqrum_gpu.parallel.grid import Grid, cut_by_work, grid_shapes
 from fulqrum_gpu.parallel.panel import panel_elements
 
-#: Receiving one element, in units of counted work: about a kernel's rate over a link's.
-TRAFFIC_WORK = {"nccl": 1e3, "cuda_mpi": 2e3, "inproc": 2e3, "host_mpi": 2e4, "cpu": 1e2}
+# Receiving one element, in units of counted work: about a kernel's rate over a link's.
+_TRAFFIC_WORK = {"nccl": 1e3, "cuda_mpi": 2e3, "inproc": 2e3, "host_mpi": 2e4, "cpu": 1e2}
 _NETWORK_FACTOR = 8  # how much slower a link between nodes is
 _RING_PADDING = 0.18  # tables cut by source block pad this much more for each doubling of ranks
 _MOST_RANKS = 1 << 16
@@ -31,13 +33,28 @@ class Request:
     vectors: float  # blocks that the caller holds beside the operator, at the least
     integral_bytes: int
     traffic_work: float
-    shape: tuple[int, int] | None = None
-    exchange: str = "auto"
-    double_buffer: bool = True
+    shape: tuple[int, int] | None
+    exchange: str
+    double_buffer: bool
 
     @property
     def ranks(self) -> int:
         return sum(map(len, self.nodes))
+
+
+def request_for(
+    options: Options,
+    hamiltonian: MolecularHamiltonian,
+    *,
+    nodes: Sequence[Sequence[int]],
+    free_bytes: int,
+    vectors: float,
+    link: str,
+) -> Request:
+    """`link` is a transport's name, or "cpu" where the kernels run there."""
+    config, integral_bytes = options.config, hamiltonian.eri_pairs[1].nbytes
+    fixed = options.process_grid, config.exchange, config.double_buffer
+    return Request(nodes, free_bytes, vectors, integral_bytes, _TRAFFIC_WORK[link], *fixed)
 
 
 def nodes_of(ranks: int, per_node: int) -> list[range]:

@@ -66,8 +66,9 @@ class HamiltonianTerms:
         self._device, self._workers = device, workers
 
     def prepare(self, schedule: Schedule) -> None:
-        for step in applies(schedule):
-            self.tables(step)
+        """Hold the tables that the schedule needs, and no others."""
+        wanted = {id(table) for step in applies(schedule) for table in self.tables(step)}
+        self.cache.tables = {k: t for k, t in self.cache.tables.items() if id(t) in wanted}
 
     def tables(self, step: Apply) -> tuple[Any, ...]:
         get = self.cache.get

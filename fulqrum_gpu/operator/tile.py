@@ -1,7 +1,6 @@
 """The public operator."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -104,6 +103,7 @@ class TileGPUResidentHamiltonian(SymmetricOperator):
         self.construction_timing = dict(engine.timing)
         #: Seconds of the last product (wall, compute, exchange and each term) and bytes moved.
         self.last_timing: dict[str, float] = {}
+        self._diagonal: np.ndarray | None = None
 
     def matvec_local(self, v_local: Any, out: Any = None) -> Any:
         """This rank's block of H v. NumPy in, NumPy out; CuPy in, CuPy out, with no host copy."""
@@ -148,14 +148,16 @@ class TileGPUResidentHamiltonian(SymmetricOperator):
         """Take new integrals for the same strings, keeping the links found, grid and exchange."""
         with self._engine.active():
             self._engine.update_integrals(as_hamiltonian(hsub))
-        vars(self).pop("diag_local", None)
+        self._diagonal = None
 
-    @cached_property
+    @property
     def diag_local(self) -> np.ndarray:
         """This block of the diagonal, with the constant, on the host."""
         engine = self._engine
-        diagonal = engine.terms.diagonal((engine.rows, engine.columns))
-        return diagonal_block(diagonal, np.arange(self.n_b_local)).reshape(-1)
+        if self._diagonal is None:
+            tables = engine.terms.diagonal((engine.rows, engine.columns))
+            self._diagonal = diagonal_block(tables, np.arange(self.n_b_local)).reshape(-1)
+        return self._diagonal
 
     @property
     def source_ranks(self) -> list[int]:
@@ -216,7 +218,7 @@ class TileGPUResidentHamiltonian(SymmetricOperator):
     def reset_cache(self) -> None:
         """Free buffers and tables that the next call can build again."""
         self._engine.reset_cache()
-        vars(self).pop("diag_local", None)
+        self._diagonal = None
 
     def run_workers(self) -> None:
         """Does nothing: every rank runs the same program."""

@@ -30,7 +30,7 @@ def to_device(engine: Engine, vector: Array) -> Array:
     """A flat float64 array on the engine's device; the vector itself if it is one."""
     device = engine.device
     if not on_gpu(vector):
-        return device.xp.asarray(np.require(vector, np.float64, "CWA").reshape(-1))
+        return device.xp.asarray(np.require(vector, np.float64, ("C", "W", "A")).reshape(-1))
     if device.name != "gpu":
         raise ValueError("a CuPy array was given to an operator that runs on the CPU")
     if vector.size and vector.device.id != device.xp.cuda.Device().id:
@@ -64,3 +64,12 @@ def gather(engine: Engine, block: Array) -> np.ndarray:
         len(rows), len(columns)
     )
     return engine.team.sum(whole) if engine.team.size > 1 else whole
+
+
+def fill_noise(engine: Engine, rng: np.random.Generator, x: Array) -> None:
+    """Fill a block with its part of a random vector that is the same on any grid and device."""
+    keys = (
+        rng.integers(2**64, size=len(whole), dtype=np.uint64)[mine.start : mine.stop]
+        for whole, mine in zip(engine.layout.grid.whole, (engine.rows, engine.columns), strict=True)
+    )
+    engine.device.noise(next(keys), next(keys), x)

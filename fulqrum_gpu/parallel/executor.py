@@ -51,16 +51,19 @@ class Executor:
         #: Of the last run: seconds of wall, compute, exchange and each term, and bytes moved.
         self.timing: dict[str, float] = {}
 
+    def reserve(self, schedule: Schedule) -> None:
+        sizes = all_buffer_sizes(schedule)
+        for name, size in sizes.items():
+            if name not in self.buffers or self.buffers[name].size < size:
+                self.buffers.pop(name, None)
+                self.buffers[name] = self._device.empty(size)
+        self._transport.reserve(sizes.get("incoming", 0))
+
     def run(self, schedule: Schedule, x: Array, y: Array, kernel: Kernel) -> None:
         """Collective. `kernel(step, source, target)` does each Apply step."""
         began = time.perf_counter()
         with self._team.together():
-            sizes = all_buffer_sizes(schedule)
-            for name, size in sizes.items():
-                if name not in self.buffers or self.buffers[name].size < size:
-                    self.buffers.pop(name, None)
-                    self.buffers[name] = self._device.empty(size)
-            self._transport.reserve(sizes.get("incoming", 0))
+            self.reserve(schedule)
         with self._team.together():
             spans = self._start(schedule, self.buffers | {"x": x, "y": y}, kernel)
         seconds = dict.fromkeys(("compute", "exchange", "alpha", "beta", "mixed"), 0.0)

@@ -48,7 +48,7 @@ class Team:
         self.rank: int = comm.Get_rank()
         self.size: int = comm.Get_size()
         self.in_process = isinstance(comm, LocalComm)
-        self.comm = comm.Dup() if self.size > 1 else LocalComm()
+        self.comm: Any = comm.Dup() if self.size > 1 else LocalComm()
         self._free = weakref.finalize(self, self.comm.Free)
         self._free.atexit = False
 

@@ -26,24 +26,30 @@ class Choice:
     host_basis: bool = False  # PRIMME's basis is on the host, and the operator on a GPU
 
 
+def largest_basis(nroots: int) -> int:
+    return _BASIS + 4 * (nroots - 1)
+
+
 def least_vectors(nroots: int, *, squared_penalty: bool = False) -> int:
     """The blocks that the leanest solve needs."""
     return davidson_vectors(nroots + 2) + squared_penalty
 
 
-def choose_solver(
-    engine: Engine, wanted: str, gpu_basis: bool | None, nroots: int
-) -> Choice:
+def choose_solver(engine: Engine, wanted: str, gpu_basis: bool | None, nroots: int) -> Choice:
     """Collective. With `gpu_basis` None, the basis goes where it can."""
     team, on_gpu, n = engine.team, engine.device.name == "gpu", engine.n_local
     if gpu_basis and not on_gpu:
-        raise ValueError("the solver's basis cannot be on a GPU (--gpu-eigsh 1): the device is the CPU")
+        raise ValueError(
+            "the solver's basis cannot be on a GPU (--gpu-eigsh 1): the device is the CPU"
+        )
     host_basis = on_gpu and gpu_basis is False
     if host_basis and wanted == "davidson":
         raise ValueError("Davidson keeps its basis on the GPU; only PRIMME takes --gpu-eigsh 0")
     memory = engine.memory()
-    free = engine.measure_memory() + engine.resident_bytes() + memory["vectors"] - sum(memory.values())
-    largest = min(_BASIS + 4 * (nroots - 1), engine.dimension - 1)
+    free = (
+        engine.measure_memory() + engine.resident_bytes() + memory["vectors"] - sum(memory.values())
+    )
+    largest = min(largest_basis(nroots), engine.dimension - 1)
 
     def fitting(vectors: Callable[[int], float], least: int, room: float) -> int:
         """The largest basis that fits on every rank, or 0."""

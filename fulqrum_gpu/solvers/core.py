@@ -28,7 +28,8 @@ class Core:
         diagonal = engine.terms.diagonal((engine.rows, engine.columns))
         self._diagonal = engine.device.load(diagonal)
         found = engine.team.gather(self._lowest_here(diagonal, size))
-        index = _lowest(*map(np.concatenate, zip(*found, strict=True)), size)[1]
+        values, index = map(np.concatenate, zip(*found, strict=True))
+        index = _lowest(values, index, size)[1]
         rows, columns = np.divmod(index, len(engine.graphs[0]))
         self.complete = size == engine.dimension
         spectrum = self._solve(target, rows, columns) if engine.team.rank == 0 else None
@@ -59,7 +60,9 @@ class Core:
             if block.size > size:
                 bound = min(bound, np.partition(block, size - 1, axis=None)[size - 1])
             i, a = np.nonzero(~(block > bound))
-            places = (rows[i] + engine.rows.start) * len(engine.graphs[0]) + a + engine.columns.start
+            places = (
+                (rows[i] + engine.rows.start) * len(engine.graphs[0]) + a + engine.columns.start
+            )
             values, index = _lowest(np.append(values, block[i, a]), np.append(index, places), size)
         return values, index
 

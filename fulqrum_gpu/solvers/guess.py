@@ -25,7 +25,9 @@ class Guess:
 
     def differences(self, strings: Strings, problem: dict[str, Any]) -> list[str]:
         """What sets this guess's problem apart from the given one."""
-        names = [name.replace("_", " ") for name in problem if self.facts.get(name) != problem[name]]
+        names = [
+            name.replace("_", " ") for name in problem if self.facts.get(name) != problem[name]
+        ]
         return names + ["strings"] * (not all(map(StringSet.same_as, self.strings, strings)))
 
     def fill(self, engine: Engine, vectors: Array) -> int:
@@ -48,7 +50,10 @@ def open_guess(team: Team, guess: Any, strings: Strings) -> Guess:
     elif not isinstance(guess, Guess):
         saved = open_states(team, as_folder(guess))
         guess = Guess(saved.strings(), saved.nroots, saved.pieces, saved.facts)
-    theirs, ours = (f"({a.nelec}, {b.nelec}) electrons in {a.norb} orbitals" for a, b in (guess.strings, strings))
+    theirs, ours = (
+        f"({a.nelec}, {b.nelec}) electrons in {a.norb} orbitals"
+        for a, b in (guess.strings, strings)
+    )
     if theirs != ours:
         raise ValueError(f"the guess has {theirs}, but the problem has {ours}")
     return guess
@@ -63,7 +68,9 @@ def open_checkpoint(
         return None
     saved = open_states(team, folder)
     guess = Guess(saved.strings(), saved.nroots, saved.pieces, saved.facts)
-    differences = guess.differences(strings, problem) + ["number of roots"] * (guess.nroots != nroots)
+    differences = guess.differences(strings, problem) + ["number of roots"] * (
+        guess.nroots != nroots
+    )
     if differences:
         raise ValueError(
             f"the checkpoint {folder} belongs to another problem: it differs in its "

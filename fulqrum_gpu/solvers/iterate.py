@@ -74,13 +74,19 @@ class Iteration:
 
     def _leg(self, max_matvecs: int | None) -> Ritz:
         target, engine = self.target, self.target.engine
-        common: dict[str, Any] = {"nroots": self.nroots, "tol": self.tol, "max_matvecs": max_matvecs}
+        common: dict[str, Any] = {
+            "nroots": self.nroots,
+            "tol": self.tol,
+            "max_matvecs": max_matvecs,
+        }
         common["on_iteration"] = self.progress
         if self.choice.solver == "davidson":
             return run_davidson(target, self.core.precondition, self._room, **common)
         common |= {"n_global": engine.dimension, "basis": self.choice.basis}
         if not self.choice.host_basis:
-            return run_primme(engine.team, target.apply, self.core.precondition, self._room, **common)
+            return run_primme(
+                engine.team, target.apply, self.core.precondition, self._room, **common
+            )
 
         def from_host(function: Any) -> Any:
             def call(x: np.ndarray, out: np.ndarray, *rest: float) -> None:
@@ -116,7 +122,11 @@ class Iteration:
             save_states(engine, self.checkpoint, self.vectors, facts)
         except OSError as error:  # a full disk should not cost the solve too
             if engine.team.rank == 0:
-                log.warning("checkpoint %s was not written, and the last good one stands: %s", self.checkpoint, error)
+                log.warning(
+                    "checkpoint %s was not written, and the last good one stands: %s",
+                    self.checkpoint,
+                    error,
+                )
         else:
             if engine.team.rank == 0:
                 log.info("checkpoint written to %s", self.checkpoint)

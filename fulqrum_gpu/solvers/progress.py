@@ -52,7 +52,11 @@ class Progress:
 
     def __call__(self, _: int, values: np.ndarray, residual_norms: np.ndarray) -> bool:
         root = int(np.argmax(residual_norms >= self._tol))
-        entry = {"root": root, "value": float(values[root]), "residual": float(residual_norms[root])}
+        entry = {
+            "root": root,
+            "value": float(values[root]),
+            "residual": float(residual_norms[root]),
+        }
         if np.isfinite(entry["residual"]):
             self.history.append({"matvecs": self._target.matvecs, **entry})
             if self._target.engine.team.rank == 0:

@@ -44,7 +44,8 @@ class Result:
         self._engine, self._vectors, self._facts = engine, vectors, facts
         self.alpha_strings, self.beta_strings = (strings.to_ints() for strings in engine.strings)
         self.energies, self.residual_norms, self.spin_square = (
-            np.array(facts[name], np.float64) for name in ("energies", "residual_norms", "spin_square")
+            np.array(facts[name], np.float64)
+            for name in ("energies", "residual_norms", "spin_square")
         )
         self.converged: bool = facts["converged"]
         self.matvecs: int = facts["matvecs"]

@@ -53,7 +53,9 @@ class Settings:
         if self.max_matvecs is not None:
             require_count("max_matvecs", self.max_matvecs, 1)
         if self.checkpoint_interval is not None:
-            require_number("checkpoint_interval", self.checkpoint_interval, 0, np.inf, open_low=False)
+            require_number(
+                "checkpoint_interval", self.checkpoint_interval, 0, np.inf, open_low=False
+            )
 
 
 def solve(
@@ -195,7 +197,12 @@ def _warn(result: Result, why: str | None, settings: Settings, penalty: Penalty 
             RuntimeWarning,
             stacklevel=4,
         )
-    if penalty and (missed := np.flatnonzero(abs(result.spin_square - penalty.value) > _SPIN_TOLERANCE)).size:
+    if (
+        penalty
+        and (
+            missed := np.flatnonzero(abs(result.spin_square - penalty.value) > _SPIN_TOLERANCE)
+        ).size
+    ):
         found = ", ".join(f"{result.spin_square[root]:.4g} for root {root}" for root in missed)
         warnings.warn(
             f"the spin target S^2 = {penalty.value:g} was missed: S^2 is {found}. The strings may "

@@ -8,6 +8,7 @@ the core's next eigenvectors, and of noise on all determinants for states that t
 import numpy as np
 
 from fulqrum_gpu.devices.base import Array
+from fulqrum_gpu.operator.vectors import fill_noise
 from fulqrum_gpu.solvers.core import Core
 from fulqrum_gpu.solvers.target import Target
 
@@ -44,12 +45,7 @@ def starting_vectors(
         weights /= np.sqrt(1 + np.maximum(np.arange(count) - nroots * warm, 0) / 2)
         core.write(core.read(x) + amplitude * (others @ weights), x)
 
-        rows, columns = (rng.integers(2**64, size=len(s), dtype=np.uint64) for s in engine.layout.grid.whole)
-        device.noise(
-            rows[engine.rows.start : engine.rows.stop],
-            columns[engine.columns.start : engine.columns.stop],
-            noise,
-        )
+        fill_noise(engine, rng, noise)
         least = max(core.least_gap, core.values[len(core.values) // 2] - core.values[0])
         for _ in range(_NOISE_POWER):
             core.divide(noise, noise, core.values[0], least)

@@ -46,7 +46,9 @@ def place_pieces(
     """Fill the block x from pieces of a vector on `strings`; other determinants get 0."""
     # For each of their strings, its place in this block.
     places = []
-    for ours, theirs, span in zip(engine.strings, strings, (engine.columns, engine.rows), strict=True):
+    for ours, theirs, span in zip(
+        engine.strings, strings, (engine.columns, engine.rows), strict=True
+    ):
         found = ours.find(theirs.words)
         places.append(np.where((found >= span.start) & (found < span.stop), found - span.start, -1))
     block = np.zeros((len(engine.rows), len(engine.columns)))

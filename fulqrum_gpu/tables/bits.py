@@ -7,6 +7,8 @@ import numpy as np
 from numba import njit, types
 from numba.extending import intrinsic
 
+#: numba's cast. It also stops a literal argument from compiling a function once more.
+int64: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse
 
 from fulqrum_gpu.model.strings import StringSet
-from fulqrum_gpu.tables.bits import compiled, single
+from fulqrum_gpu.tables.bits import compiled, int64, single
 from fulqrum_gpu.tables.families import Families, find_families, members_within
 from fulqrum_gpu.tables.workers import Workers
 
@@ -122,7 +122,7 @@ def _list_singles(
         for entry in range(singles.string_starts[i], singles.string_starts[i + 1]):
             first, last = members_within(singles, singles.of_string[entry], start, stop)
             for member in range(first, last):
-                j = np.int64(singles.members[member])
+                j = int64(singles.members[member])
                 if j != i:
                     table[0, count], table[1, count] = i - first_row, j - start
                     table[2, count], table[3, count], table[4, count] = single(words, i, j)
@@ -138,7 +138,7 @@ def _count_pairs(
         for entry in range(singles.string_starts[i], singles.string_starts[i + 1]):
             family = singles.of_string[entry]
             for member in range(singles.starts[family], singles.starts[family + 1]):
-                j = np.int64(singles.members[member])
+                j = int64(singles.members[member])
                 if j != i:
                     p, q, _ = single(words, i, j)
                     if last_tile[max(p, q), min(p, q)] != i // TILE:

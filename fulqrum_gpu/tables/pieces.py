@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fulqrum_gpu.tables.bits import compiled, distance, flip, lowest_two, single
+from fulqrum_gpu.tables.bits import compiled, distance, flip, int64, lowest_two, single
 from fulqrum_gpu.tables.elements import (
     SpinIntegrals,
     diagonal_element,
@@ -80,7 +80,7 @@ def _list_row(
     for entry in range(doubles.string_starts[i], doubles.string_starts[i + 1]):
         first, last = members_within(doubles, doubles.of_string[entry], start, stop)
         for member in range(first, last):
-            j = np.int64(doubles.members[member])
+            j = int64(doubles.members[member])
             if sectors[j] == sectors[i] and distance(words, i, j) == 2:
                 values[n] = double_element(spin, words, i, j)
                 if values[n] != 0.0:
@@ -103,7 +103,7 @@ def _list_row(
     for entry in range(singles.string_starts[i], singles.string_starts[i + 1]):
         first, last = members_within(singles, singles.of_string[entry], start, stop)
         for member in range(first, last):
-            j = np.int64(singles.members[member])
+            j = int64(singles.members[member])
             if j != i and sectors[j] == sectors[i]:
                 values[n] = single_element(spin, words, i, j)
                 if values[n] != 0.0:

@@ -1,0 +1,120 @@
+"""The flags that name a problem and its layout, which several commands share."""
+
+import argparse
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from fulqrum_gpu.config import BACKENDS, DEVICES, EXCHANGES, KERNELS, GpuConfig
+from fulqrum_gpu.formats.counts import read_counts, strings_from_counts
+from fulqrum_gpu.formats.fcidump import read_fcidump
+from fulqrum_gpu.formats.strings import read_strings
+from fulqrum_gpu.model.generate import generated_problem
+from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
+from fulqrum_gpu.model.strings import StringSet
+from fulqrum_gpu.model.subspace import resolve_strings
+from fulqrum_gpu.operator.options import require_same
+from fulqrum_gpu.parallel.team import Team
+
+Problem = tuple[MolecularHamiltonian, StringSet, StringSet]
+
+
+def numbers(form: str) -> Callable[[str], tuple[int, ...]]:
+    """A parser of whole numbers laid out like `form`, such as "PxQ" or "NA,NB"."""
+    separator = "," if "," in form else "x"
+
+    def parse(text: str) -> tuple[int, ...]:
+        fields = re.split(r"\s*[x,]\s*", text.strip().lower())
+        if len(fields) != form.count(separator) + 1 or not all(map(str.isdecimal, fields)):
+            raise argparse.ArgumentTypeError(f"expected {form} in whole numbers, not {text!r}")
+        return tuple(map(int, fields))
+
+    return parse
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number of at least 1, not {text!r}")
+    return int(text)
+
+
+def add_problem_arguments(parser: argparse.ArgumentParser, *, generated: bool = False) -> None:
+    add = parser.add_argument_group("input").add_argument
+    add("--fcidump", metavar="FILE", required=not generated, help="integrals: FCIDUMP or .npz")
+    add("--alpha-dets", metavar="FILE", help="alpha half strings; without strings, full CI")
+    add("--beta-dets", metavar="FILE", help="beta half strings; by default the alpha ones")
+    add("--counts", metavar="FILE", help="take the strings from measured samples, as JSON")
+    add("--max-strings", type=positive, metavar="N", help="keep the N most frequent of each spin")
+    add("--merge-spins", action="store_true", help="use the samples' halves for both spins")
+    add("--nelec", type=numbers("NA,NB"), metavar="NA,NB", help="override the file's electrons")
+    add("--symmetry", type=int, choices=(8, 4), help="permutational symmetry of the integrals")
+    if generated:
+        form = "ORBITALS,ELECTRONS,STRINGS"
+        add(
+            "--generate",
+            type=numbers(form),
+            metavar=form,
+            help="a made-up case; counts are per spin",
+        )
+
+
+def add_layout_arguments(parser: argparse.ArgumentParser, *, devices: bool = True) -> None:
+    add = parser.add_argument_group("layout").add_argument
+    add("--grid", type=numbers("PxQ"), metavar="PxQ", help="ranks along alpha by ranks along beta")
+    add("--exchange", choices=EXCHANGES, help="how blocks travel (default: auto)")
+    if devices:
+        add("--backend", choices=BACKENDS, help="what carries them (default: auto)")
+        add("--device", choices=DEVICES, default="auto", help="default: a GPU where there is one")
+        add("--kernels", choices=KERNELS, help="form of the CUDA kernels (default: auto)")
+
+
+def config_from(args: argparse.Namespace) -> GpuConfig:
+    flags = {name: getattr(args, name, None) for name in ("exchange", "backend", "kernels")}
+    given: dict[str, Any] = {name: value for name, value in flags.items() if value}
+    return replace(GpuConfig.from_environ(), **given)
+
+
+def operator_options(args: argparse.Namespace, comm: Any) -> dict[str, Any]:
+    return {
+        "comm": comm,
+        "process_grid": args.grid,
+        "device": args.device,
+        "config": config_from(args),
+    }
+
+
+def read_problem(args: argparse.Namespace, team: Team) -> Problem:
+    """Collective. Rank 0 reads the files and broadcasts."""
+    require_same(team, {f"values of --{k.replace('_', '-')}": v for k, v in vars(args).items()})
+    return team.broadcast(_read(args) if team.rank == 0 else None)
+
+
+def _read(args: argparse.Namespace) -> Problem:
+    if (args.max_strings or args.merge_spins) and not args.counts:
+        raise ValueError("--max-strings and --merge-spins apply only to --counts")
+    if args.counts and (args.alpha_dets or args.beta_dets):
+        raise ValueError("give the strings either by --counts or by --alpha-dets, not both")
+    generate = getattr(args, "generate", None)
+    if generate and (args.fcidump or args.alpha_dets or args.beta_dets or args.counts):
+        raise ValueError("--generate takes the place of all input files")
+    if generate:
+        hamiltonian, strings = generated_problem(*generate)
+        return hamiltonian, strings, strings
+    if args.fcidump is None:
+        raise ValueError("give --fcidump or --generate")
+    hamiltonian = read_fcidump(args.fcidump, nelec=args.nelec, symmetry=args.symmetry)
+    norb = hamiltonian.norb
+    if args.counts is None:
+        paths = args.alpha_dets, args.beta_dets
+        alpha, beta = (None if path is None else read_strings(path, norb=norb) for path in paths)
+    elif hamiltonian.nelec is None:
+        raise ValueError(
+            f"--counts needs electron counts, which {args.fcidump} lacks: give --nelec"
+        )
+    else:
+        alpha, beta = strings_from_counts(
+            read_counts(args.counts, norb=norb), norb, hamiltonian.nelec,
+            max_strings=args.max_strings, merge_spins=args.merge_spins,
+        )  # fmt: skip
+    return hamiltonian, *resolve_strings(hamiltonian, alpha, beta)

@@ -1,0 +1,136 @@
+"""Find the lowest states, and their density matrices."""
+
+import argparse
+import json
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fulqrum_gpu.cli import inputs, plot
+from fulqrum_gpu.formats.atomic import atomic_file, require_writable
+from fulqrum_gpu.formats.states import as_folder
+from fulqrum_gpu.log import log
+from fulqrum_gpu.parallel.team import Team
+from fulqrum_gpu.solvers import solve
+from fulqrum_gpu.solvers.choice import SOLVERS
+from fulqrum_gpu.solvers.result import Result
+from fulqrum_gpu.solvers.storage import json_numbers, require_savable
+
+NOT_CONVERGED = 3
+OUT_VERSION = 1
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    inputs.add_problem_arguments(parser)
+    add = parser.add_argument_group("solver").add_argument
+    add("-r", "--residual-norm", type=float, default=1e-5, metavar="R", help="default: 1e-5")
+    add("--nroots", type=inputs.positive, default=1, metavar="N", help="default: 1")
+    add("--spin-sq", type=float, metavar="S2", help="aim for this S(S+1) with a penalty")
+    add("--spin-shift", type=float, default=0.1, metavar="X", help="its weight (default: 0.1)")
+    add("--solver", choices=SOLVERS, default="auto", help="default: PRIMME where its basis fits")
+    add("--gpu-eigsh", type=int, choices=(0, 1), help="keep the basis on the host (0) or GPU (1)")
+    add("--max-matvecs", type=inputs.positive, metavar="N", help="stop after N products")
+    add("--guess", metavar="PATH", help="start from saved states, on any strings")
+    add("--checkpoint", metavar="PATH", help="resume from this folder, and keep it up to date")
+    add("--checkpoint-interval", type=float, metavar="SECONDS", help="default: a minute or more")
+    inputs.add_layout_arguments(parser)
+    add = parser.add_argument_group("output").add_argument
+    add("--rdm", type=int, choices=(0, 1, 2), default=0, help="order of the lowest root's RDMs")
+    add("--out", metavar="FILE.npz", help="write the energies and RDMs")
+    add("--save", metavar="PATH", help="write the states and their strings to a folder")
+    add("--plot", metavar="FILE.png", help="draw the convergence and the occupancies")
+    add("--json", action="store_true", help="print one JSON object")
+    add("--log", choices=("quiet", "summary", "detailed", "trace"), default="summary")
+
+
+def _check_outputs(args: argparse.Namespace, team: Team) -> None:
+    """Before the solve, so that no result is lost and no input overwritten."""
+    flags = ("fcidump", "alpha_dets", "beta_dets", "counts", "guess", "checkpoint", "save")
+    seen: dict[Path, str] = {}
+    for flag in (*flags, "out", "plot"):
+        if getattr(args, flag) is not None:
+            path = Path(getattr(args, flag)).expanduser().resolve()
+            if flag in ("out", "plot") and path in seen:
+                raise ValueError(f"--{flag} would overwrite {path}, which is given as {seen[path]}")
+            seen[path] = "--" + flag.replace("_", "-")
+            if flag in ("out", "plot") and team.rank == 0:
+                require_writable(getattr(args, flag))
+    if args.plot is not None and team.rank == 0:
+        plot.check(args.plot)
+    if args.save is not None:
+        require_savable(team, as_folder(args.save))
+
+
+def run(args: argparse.Namespace, comm: Any, team: Team) -> int:
+    began = time.perf_counter()
+    _check_outputs(args, team)
+    hamiltonian, alpha, beta = inputs.read_problem(args, team)
+    gpu_basis = None if args.gpu_eigsh is None else bool(args.gpu_eigsh)
+    settings = solve.Settings(
+        args.nroots, args.residual_norm, args.spin_sq, args.spin_shift, args.max_matvecs,
+        args.solver, args.checkpoint_interval, gpu_basis,
+    )  # fmt: skip
+    options = inputs.operator_options(args, comm)
+    result, _ = solve.run(
+        hamiltonian, (alpha, beta), settings, args.guess, args.checkpoint, options
+    )
+    with result, team.together():
+        # The energies come first, whatever happens to the files.
+        report = _as_json(result, time.perf_counter() - began) if args.json else _as_text(result)
+        if team.rank == 0:
+            print(report, flush=True)
+        if args.save is not None:
+            result.save(args.save)
+        arrays = _density_matrices(result, args.rdm)
+        occupancies = result.occupancies() if args.plot is not None else None
+        if args.out is not None and team.rank == 0:
+            arrays |= {"energies": result.energies, "converged": result.converged}
+            with atomic_file(args.out) as stream:
+                np.savez(stream, **arrays, format_version=OUT_VERSION)
+        if occupancies is not None and team.rank == 0:
+            plot.draw(args.plot, result.run_record["iterations"], settings.tol, occupancies)
+    for path in filter(None, (args.save, args.out, args.plot)) if team.rank == 0 else ():
+        log.info("wrote %s", path)
+    return 0 if result.converged else NOT_CONVERGED
+
+
+def _density_matrices(result: Result, order: int) -> dict[str, Any]:
+    if order == 0:
+        return {}
+    rdms = result.rdms(rank=order)
+    (ga, gb), twos = rdms if order == 2 else (rdms, ())
+    natural = np.linalg.eigvalsh(ga + gb)[::-1]
+    log.info("natural occupations: %s", " ".join(f"{n:.4f}" for n in natural.clip(0)))
+    return {"gamma_a": ga, "gamma_b": gb, **dict(zip(("G_aa", "G_ab", "G_bb"), twos, strict=False))}
+
+
+def _as_json(result: Result, seconds: float) -> str:
+    record = result.run_record
+    return json.dumps(
+        {
+            "energies": json_numbers(result.energies),
+            "converged": result.converged,
+            "residual_norms": json_numbers(result.residual_norms),
+            "spin_square": json_numbers(result.spin_square),
+            "dimension": record["dimension"],
+            "matvecs": result.matvecs,
+            "seconds": seconds,
+            **{name: record[name] for name in ("solver", "device", "ranks")},
+        }
+    )
+
+
+def _as_text(result: Result) -> str:
+    lines = [f"{'root':>4} {'energy':>18} {'residual':>10} {'S^2':>9}"]
+    rows = zip(result.energies, result.residual_norms, result.spin_square, strict=True)
+    for root, (energy, residual, spin) in enumerate(rows):
+        spin_text = f"{spin:.5f}" if np.isfinite(spin) else "-"
+        lines.append(f"{root:>4} {energy:>18.10f} {residual:>10.2e} {spin_text:>9}")
+    seconds = result.run_record["seconds"]
+    lines.append(
+        f"{'converged' if result.converged else 'NOT CONVERGED'} after {result.matvecs} products; "
+        f"{seconds['solver']:.2f} s in the solver, {seconds['products']:.2f} s of it in products"
+    )
+    return "\n".join(lines)

@@ -1,0 +1,45 @@
+"""Under mpirun, with DEVICE BACKEND: every grid and exchange against the reference."""
+
+import sys
+
+import numpy as np
+from checks import check
+from mpi4py import MPI
+from reference import molecule_like, random_problem, solved
+
+from fulqrum_gpu import GpuConfig, TileGPUResidentHamiltonian, distributed_primme_eigsh
+from fulqrum_gpu.parallel import executor
+from fulqrum_gpu.parallel.grid import grid_shapes
+from fulqrum_gpu.solvers import core
+from fulqrum_gpu.solvers.primme import primme_status
+
+comm, (device, backend) = MPI.COMM_WORLD, sys.argv[1:]
+options = {"device": device, "comm_backend": backend, "intra_node_size": 3}
+executor.PIECE, core.CORE_SIZE = 150, 40  # several pieces a message, and a real iteration
+
+wide = random_problem(0, 7, (3, 4), (29, 23), "unrestricted")
+narrow = random_problem(1, 6, (2, 3), (3, 2), "fourfold")  # leaves blocks empty
+molecule = molecule_like(0)
+lowest = np.linalg.eigvalsh(molecule.dense())[:2]
+shapes = grid_shapes(comm.size)
+solvers = ["davidson"] + ["primme"] * (primme_status(gpu=False) is None)
+for turn, exchange in enumerate(("panel", "ring", "two_level")):
+    config = GpuConfig(exchange=exchange)
+    for grid in shapes:
+        record = check(wide, comm, config=config, process_grid=grid, **options)
+        assert record["backend"] == backend and record["exchange"] == exchange
+    middle = {"process_grid": shapes[(len(shapes) - 1) // 2], **options}
+    check(narrow, comm, config=GpuConfig(exchange=exchange, double_buffer=False), **middle)
+    solver = solvers[(turn + 1) % len(solvers)]
+    with solved(molecule, comm, nroots=2, solver=solver, config=config, **middle) as result:
+        np.testing.assert_allclose(result.energies, lowest, rtol=0, atol=1e-8)
+
+if "primme" in solvers:
+    strings = molecule.alpha, molecule.beta
+    with TileGPUResidentHamiltonian(molecule.hamiltonian(), *strings, **options) as op:
+        values, vectors = distributed_primme_eigsh(op, 2, 1e-7, precond_diag_local=op.diag_local)
+        np.testing.assert_allclose(values, lowest, rtol=0, atol=1e-10)
+        state = op.gather(vectors[:, 0])
+        np.testing.assert_allclose(molecule.dense() @ state, values[0] * state, atol=1e-6)
+if comm.rank == 0:
+    print("all agree")

@@ -1,0 +1,69 @@
+"""Real MPI and NCCL ranks on this host."""
+
+from pathlib import Path
+
+import pytest
+
+HERE = Path(__file__).parent
+ROUTES = [
+    ("cpu", "host_mpi"),
+    pytest.param("gpu", "host_mpi", marks=pytest.mark.gpu),
+    pytest.param("gpu", "nccl", marks=pytest.mark.gpu),
+]
+
+
+@pytest.fixture
+def launch(mpirun, device, backend):
+    def run(ranks, program, *args):
+        wrapper = [HERE / "on_one_card.py"] * (backend == "nccl")
+        return mpirun(ranks, *wrapper, HERE / program, device, backend, *args)
+
+    return run
+
+
+@pytest.mark.parametrize(("device", "backend"), ROUTES)
+@pytest.mark.parametrize("ranks", [1, 2, 3, 4, 6, 8])
+def test_every_exchange_on_every_grid(launch, ranks, device):
+    if device == "gpu" and ranks == 8:
+        pytest.skip("six ranks are enough for one card")
+    done = launch(ranks, "exchanges_program.py")
+    assert done.returncode == 0 and "all agree" in done.stdout, done.stderr
+
+
+@pytest.mark.parametrize(("device", "backend"), ROUTES)
+def test_an_error_on_one_rank_is_raised_on_all(launch):
+    done = launch(3, "failure_program.py", "shared")
+    assert done.returncode == 0 and "all raised" in done.stdout, done.stderr
+
+
+@pytest.mark.parametrize(("device", "backend"), ROUTES[::2])
+@pytest.mark.parametrize("fault", ["script", "transport", "killed"])
+def test_a_rank_that_cannot_tell_the_others_ends_the_job(launch, fault):
+    done = launch(2, "failure_program.py", fault)
+    assert done.returncode != 0 and "survived" not in done.stdout
+    assert fault == "killed" or "planted" in done.stderr
+
+
+@pytest.mark.parametrize(("device", "backend"), ROUTES)
+def test_fifty_cycles_leak_nothing(launch):
+    done = launch(2, "cycles_program.py", 50)
+    assert done.returncode == 0 and "nothing leaked" in done.stdout, done.stderr
+
+
+def test_importing_starts_neither_mpi_nor_cuda(mpirun):
+    code = "import sys, fulqrum_gpu; print({'mpi4py.MPI', 'cupy'} & set(sys.modules))"
+    assert mpirun(0, "-c", code).stdout.strip() == "set()"
+
+
+def test_a_launcher_that_does_not_match_the_library(mpirun):
+    code = "from fulqrum_gpu.parallel.world import world; print(world().Get_size())"
+    done = mpirun(0, "-c", code, env={"MV2_COMM_WORLD_SIZE": "4"})
+    assert done.returncode == 1 and "does not match the library" in done.stderr
+
+
+def test_without_an_mpi_library(mpirun):
+    code = "import sys; sys.modules['mpi4py'] = None\n"
+    code += "from fulqrum_gpu.parallel.world import world; print(type(world()).__name__)"
+    assert mpirun(0, "-c", code).stdout.strip() == "LocalComm"
+    done = mpirun(0, "-c", code, env={"OMPI_COMM_WORLD_SIZE": "2"})
+    assert done.returncode == 1 and "finds no MPI library" in done.stderr
