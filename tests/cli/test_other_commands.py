@@ -1,0 +1,88 @@
+"""bench, plan and doctor. Times are only checked for being there."""
+
+import csv
+import json
+
+import pytest
+
+from fulqrum_gpu.cli import doctor
+
+
+def test_bench_counts_the_useful_work(command, device):
+    status, stdout, _ = command("bench", "--generate", "8,4,70", "--device", device, "--json")
+    report = json.loads(stdout)
+    assert status == 0 and report["dimension"] == 4900 and report["dgemm_tflops"] > 0
+    # Each of the 70 strings has 16 singles and 36 doubles.
+    operations = 2 * 4900 * (17**2 + 2 * 53)
+    assert report["useful_tflops"] * report["product_seconds"] * 1e12 == pytest.approx(operations)
+    assert set(report["kernel_seconds"]) == {"mixed", "alpha", "beta"}
+
+
+def test_bench_runs_pyscf_on_the_same_vector(command):
+    pytest.importorskip("pyscf")
+    _, stdout, _ = command("bench", "--generate", "7,3,35", "--device", "cpu", "--json")
+    found = json.loads(stdout)["pyscf"]
+    assert max(found[name]["difference"] for name in ("selected_ci", "direct_spin1")) < 1e-12
+    assert "PySCF selected_ci" in command("bench", "--generate", "7,3,20", "--device", "cpu")[1]
+
+
+def test_scaling_under_mpirun(mpirun, tmp_path, device):
+    flags = ["--generate", "9,4,60", "--scaling", "--csv", tmp_path / "s.csv", "--device", device]
+    done = mpirun(2, "-m", "fulqrum_gpu", "bench", *flags)
+    assert done.returncode == 0, done.stderr
+    one, two = csv.DictReader((tmp_path / "s.csv").read_text().splitlines())
+    assert (one["ranks"], two["ranks"]) == ("1", "2") and float(two["difference"]) < 1e-13
+    assert float(two["efficiency"]) == pytest.approx(
+        float(one["product_ms"]) / float(two["product_ms"]) / 2
+    )
+
+
+@pytest.mark.parametrize("exchange", ["panel", "ring"])
+def test_a_replay_says_that_it_is_a_projection_and_counts_as_plan_does(command, device, exchange):
+    case = ["--generate", "9,4,100", "--grid", "2x3", "--exchange", exchange]
+    status, stdout, _ = command(
+        "bench", *case, "--replay", 6, "--repeats", 1, "--device", device, "--json"
+    )
+    replay = json.loads(stdout)
+    assert status == 0 and replay["projection"] and "projection" in replay["note"]
+    plan = json.loads(command("plan", *case, "--ranks", 6, "--json")[1])
+    assert replay["rows"][0]["received_MB"] * 1e6 == pytest.approx(plan["received_bytes"])
+
+
+def test_plan_for_1024_ranks(command):
+    status, stdout, _ = command("plan", "--generate", "18,9,40000", "--ranks", 1024, "--json")
+    plan = json.loads(stdout)
+    assert status == 0 and plan["grid"][0] * plan["grid"][1] == 1024
+    assert plan["exchange"] == "panel" and plan["received_blocks"] < 80 and plan["imbalance"] < 1.1
+    assert plan["peak_bytes"] == sum(plan["bytes"].values())
+
+
+def test_plan_refuses_what_cannot_fit(command):
+    case = ["plan", "--generate", "16,8,12000", "--memory", "2GiB"]
+    status, _, stderr = command(*case)
+    assert status == 2 and "it would fit on" in stderr
+    status, stdout, _ = command(*case, "--ranks", stderr.split()[-2])
+    assert status == 0 and all(
+        word in stdout for word in ("grid", "memory", "traffic", "imbalance")
+    )
+    assert command("plan", "--generate", "8,4,70", "--memory", "80")[0] == 2
+
+
+def test_doctor_under_mpirun(mpirun):
+    done = mpirun(2, "-m", "fulqrum_gpu", "doctor")
+    assert done.returncode == 0 and "2 rank(s)" in done.stdout, done.stdout + done.stderr
+    parts = [line.split()[0] for line in done.stdout.splitlines()]
+    assert {"driver", "CuPy", "NVRTC", "NCCL", "MPI", "PRIMME", "product"} <= set(parts)
+
+
+def test_doctor_names_a_launcher_that_does_not_match(command, monkeypatch):
+    monkeypatch.setenv("MV2_COMM_WORLD_SIZE", "4")
+    status, stdout, _ = command("doctor")
+    assert status == 1 and "does not match the library" in stdout
+
+
+def test_doctor_says_how_to_mend_a_cupy_for_another_driver(command, monkeypatch):
+    monkeypatch.setattr(doctor, "driver_version", lambda: 12040)
+    monkeypatch.setattr(doctor, "_cupy_builds", lambda: ["cupy-cuda13x"])
+    status, stdout, _ = command("doctor")
+    assert status == 1 and "pip uninstall cupy-cuda13x" in stdout and ".[cuda12]" in stdout

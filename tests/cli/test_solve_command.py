@@ -1,0 +1,114 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from fulqrum_gpu import read_fcidump
+from fulqrum_gpu.solvers.primme import primme_status
+
+ROOT = Path(__file__).resolve().parents[2]
+WATER = ROOT / "examples" / "water"
+ENERGY = float((WATER / "energy.txt").read_text())  # from PySCF
+FILES = ["--fcidump", WATER / "fcidump.txt", "--alpha-dets", WATER / "alpha.txt"]
+
+
+def energy_from(arrays, hamiltonian):
+    two = (arrays["G_aa"] + arrays["G_bb"]) / 2 + arrays["G_ab"]
+    one = np.vdot(hamiltonian.h1_spin[0], arrays["gamma_a"] + arrays["gamma_b"])
+    return hamiltonian.constant + one + np.vdot(hamiltonian.eri_full(), two)
+
+
+def test_the_bundled_molecule_under_mpirun(mpirun, tmp_path, device):
+    out = tmp_path / "water.npz"
+    flags = ["--rdm", 2, "--out", out, "--json", "--device", device, "--grid", "3x1"]
+    done = mpirun(3, ROOT / "scripts" / "run_solve.py", *flags)
+    assert done.returncode == 0, done.stderr
+    report = json.loads(done.stdout)
+    assert report["energies"] == pytest.approx([ENERGY], abs=1e-8) and report["converged"]
+    assert (report["dimension"], report["ranks"], report["device"]) == (90_000, 3, device)
+    assert report["solver"] == ("davidson" if primme_status(gpu=device == "gpu") else "primme")
+    assert done.stderr.count("solver: ") == 1
+    with np.load(out) as arrays:
+        assert arrays["converged"] and arrays["energies"].tolist() == report["energies"]
+        found = energy_from(arrays, read_fcidump(WATER / "fcidump.txt"))
+    assert found == pytest.approx(report["energies"][0], abs=1e-10)
+
+
+def test_a_cap_gives_status_3_with_results_that_can_be_taken_further(command, tmp_path):
+    out, states = tmp_path / "out.npz", tmp_path / "states"
+    status, stdout, stderr = command(
+        "solve", *FILES, "--max-matvecs", 6, "--out", out, "--save", states
+    )
+    assert status == 3 and "NOT CONVERGED" in stdout and "warning: not converged" in stderr
+    assert not np.load(out)["converged"]
+    status, stdout, _ = command("solve", *FILES, "--guess", states, "--json", "--spin-sq", 0)
+    assert status == 0 and json.loads(stdout)["energies"] == pytest.approx([ENERGY], abs=1e-5)
+
+
+def test_counts_and_a_plot(command, tmp_path):
+    pytest.importorskip("matplotlib")
+    strings = (WATER / "alpha.txt").read_text().split()
+    counts = {beta + alpha: 3 for alpha, beta in zip(strings[::2], strings[1::2], strict=True)}
+    (tmp_path / "counts.json").write_text(json.dumps(counts | {"1" * 26: 9}))
+    flags = ["--counts", tmp_path / "counts.json", "--merge-spins", "--plot", tmp_path / "p.png"]
+    status, stdout, _ = command("solve", *FILES[:2], *flags, "--json")
+    assert status == 0 and json.loads(stdout)["energies"] == pytest.approx([ENERGY], abs=1e-8)
+    assert (tmp_path / "p.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("flag", "where"), [(0, "basis is on the host"), (1, "fits beside")])
+def test_where_the_basis_lives(command, flag, where):
+    if primme_status(gpu=True):
+        pytest.skip("PRIMME is not built")
+    status, stdout, stderr = command("solve", *FILES, "--gpu-eigsh", flag, "--json")
+    assert status == 0 and where in stderr
+    assert json.loads(stdout)["energies"] == pytest.approx([ENERGY], abs=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--grid", "2x2"], "rank count 1"),
+        (["--grid", "two"], "expected PxQ"),
+        (["--nroots", "0"], "--nroots"),
+        (["-r", "-1"], "residual norm"),
+        (["--nelec", "4,4"], "--nelec 5,5"),
+        (["--spin-sq", "1"], "out of reach"),
+        (["--out", "missing/out.npz"], "cannot write missing/out.npz"),
+        (["--out", "."], "not an ordinary file"),
+        (["--out", WATER / "alpha.txt"], "would overwrite"),
+        (["--save", WATER], "holds something else"),
+        (["--checkpoint", "missing/states"], "cannot write"),
+        (["--guess", "missing"], "holds no saved states"),
+        (["--plot", "picture.bmp"], "--plot writes"),
+        (["--max-strings", "5"], "only to --counts"),
+        (["--beta-dets", "missing.txt"], "missing.txt"),
+        (["--device", "cpu", "--gpu-eigsh", "1"], "the device is the CPU"),
+        (["--frobnicate"], "unrecognized"),
+    ],
+)
+def test_bad_input_gives_status_2_and_leaves_nothing(command, tmp_path, monkeypatch, flags, cause):
+    monkeypatch.chdir(tmp_path)
+    status, stdout, stderr = command("solve", *FILES, *flags)
+    assert (status, stdout) == (2, "") and cause in stderr.splitlines()[-1]
+    assert "product " not in stderr.replace("whose product", "") and not list(tmp_path.iterdir())
+
+
+def test_a_malformed_file_gives_one_message_under_mpirun(mpirun, tmp_path):
+    lines = (WATER / "fcidump.txt").read_text().splitlines()
+    lines[9] = " 0.5 1 1 x 1"
+    (tmp_path / "bad").write_text("\n".join(lines))
+    done = mpirun(3, "-m", "fulqrum_gpu", "solve", "--fcidump", tmp_path / "bad")
+    assert done.returncode == 2 and "Traceback" not in done.stderr
+    assert done.stderr.count("fulqrum-gpu: error") == 1
+    assert str(tmp_path / "bad") in done.stderr and "line 10" in done.stderr
+
+
+@pytest.mark.parametrize(("molecule", "energy"), [("h2o", -76.23594663), ("n2", -109.04162110)])
+def test_published_energies_on_four_ranks_with_primme(mpirun, data_dir, molecule, energy):
+    folder = data_dir / molecule
+    files = ["--fcidump", folder / "fcidump.txt", "--alpha-dets", folder / "1em3-alpha.txt"]
+    done = mpirun(4, "-m", "fulqrum_gpu", "solve", *files, "--solver", "primme", "--json")
+    assert json.loads(done.stdout)["energies"] == pytest.approx([energy], abs=2e-8)
