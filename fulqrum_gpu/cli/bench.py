@@ -7,7 +7,13 @@ from contextlib import closing
 from typing import Any
 
 from fulqrum_gpu.cli import inputs, scaling
-from fulqrum_gpu.cli.measure import dgemm_rate, time_products, time_pyscf, useful_operations
+from fulqrum_gpu.cli.measure import (
+    dgemm_rate,
+    time_observables,
+    time_products,
+    time_pyscf,
+    useful_operations,
+)
 from fulqrum_gpu.cli.report import aligned
 from fulqrum_gpu.log import size_text
 from fulqrum_gpu.operator.engine import Engine
@@ -22,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("benchmark").add_argument
     add("--repeats", type=inputs.positive, default=5, metavar="N", help="default: 5")
     add("--no-pyscf", action="store_true", help="on the CPU, leave out PySCF's slow product")
+    add("--observables", action="store_true", help="also time the RDMs and S^2")
     add("--scaling", action="store_true", help="under mpirun: speed-up over one rank")
     add(
         "--replay",
@@ -68,6 +75,8 @@ def run(args: argparse.Namespace, comm: Any, team: Team) -> int:
         }
         if engine.device.name == "cpu" and not args.no_pyscf:
             facts["pyscf"] = time_pyscf(engine, x, y)
+        if args.observables:
+            facts["observable_seconds"] = time_observables(engine, x, y, args.repeats)
         del x, y
         team.check()
         facts["dgemm_tflops"] = float(team.sum(dgemm_rate(engine))) / 1e12
@@ -89,6 +98,9 @@ def _as_text(facts: dict[str, Any], repeats: int, device: str) -> str:
         ("useful rate", f"{useful:.3g} TFLOP/s, {useful / dgemm:.0%} of DGEMM's {dgemm:.3g}"),
         ("peak memory", f"{size_text(facts['peak_bytes'])} {where} (predicted: {predicted})"),
     ]
+    for name, (first, later) in facts.get("observable_seconds", {}).items():
+        cost = f"{1e3 * later:.1f} ms, {later / product:.2f} products"
+        rows.append((name, f"{cost}; {1e3 * first:.0f} ms with its tables and compiling"))
     for name, found in facts.get("pyscf", {}).items():
         if name != "skipped":
             found = (

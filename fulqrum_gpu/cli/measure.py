@@ -9,7 +9,9 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from fulqrum_gpu.devices.base import Array, Device
+from fulqrum_gpu.operator.density import density_matrices
 from fulqrum_gpu.operator.engine import Engine
+from fulqrum_gpu.operator.spin import add_spin_square
 from fulqrum_gpu.operator.terms import applies
 from fulqrum_gpu.operator.vectors import fill_noise, gather
 
@@ -39,6 +41,20 @@ def time_products(engine: Engine, repeats: int) -> tuple[dict[str, float], Array
         slowest = {name: max(rank[name] for rank in every) for name in every[0]}
         samples.append(slowest | {"exposed": slowest["product"] - slowest["compute"]})
     return {name: statistics.median(s[name] for s in samples) for name in samples[0]}, x, y
+
+
+def time_observables(engine: Engine, x: Array, y: Array, repeats: int) -> dict[str, list[float]]:
+    """Collective. Seconds of the first call, which builds tables, and the median of later ones."""
+    calls = {
+        "rdm1": lambda: density_matrices(engine, x, 1, False),
+        "rdm2": lambda: density_matrices(engine, x, 2, False),
+        "spin_square": lambda: add_spin_square(engine, x, y, 1.0, 0.0),
+    }
+    found = {}
+    for name, call in calls.items():
+        first, *later = (timed(engine.device, call) for _ in range(repeats + 1))
+        found[name] = [first, statistics.median(later)]
+    return found
 
 
 def useful_operations(engine: Engine) -> float:

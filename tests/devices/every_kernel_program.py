@@ -1,0 +1,25 @@
+"""Launch every CUDA kernel on ragged shapes, for compute-sanitizer (scripts/sanitize)."""
+
+import cupy
+import numpy as np
+from checks import check
+from reference import molecule_like, on_ranks, random_problem, solved
+
+from fulqrum_gpu import GpuConfig
+from fulqrum_gpu.solvers import core
+
+cupy.cuda.set_allocator(None)  # the pool's large blocks would hide an overrun
+core.CORE_SIZE = 60
+wide = random_problem(0, 10, (2, 5), (45, 131), "unrestricted")
+narrow = random_problem(1, 7, (3, 4), (19, 35), irreps=4)
+for kernels in ("sm90", "sm80", "fma"):
+    if kernels == "fma" or int(cupy.cuda.Device().compute_capability) >= int(kernels[2:]):
+        for problem in (wide, narrow):
+            check(problem, device="gpu", config=GpuConfig(kernels=kernels))
+for exchange in ("panel", "ring"):
+    options = {"device": "gpu", "config": GpuConfig(exchange=exchange), "process_grid": (2, 2)}
+    on_ranks(4, lambda comm, options=options: check(narrow, comm, **options))
+molecule = molecule_like(0, nelec=(3, 2))
+with solved(molecule, nroots=9, tol=1e-2, solver="davidson", device="gpu") as result:
+    np.testing.assert_allclose(result.energies, np.linalg.eigvalsh(molecule.dense())[:9], atol=1e-2)
+print("all kernels ran")
