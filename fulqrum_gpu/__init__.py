@@ -7,6 +7,7 @@ from fulqrum_gpu.config import GpuConfig
 from fulqrum_gpu.formats.counts import strings_from_counts
 from fulqrum_gpu.formats.fcidump import read_fcidump
 from fulqrum_gpu.formats.strings import read_strings
+from fulqrum_gpu.interop.fulqrum import DistributedMPIGPUHamiltonian
 from fulqrum_gpu.log import configure_gpu_logging
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.operator.threaded import GPUHamiltonian
@@ -17,6 +18,7 @@ from fulqrum_gpu.solvers.result import load_result
 from fulqrum_gpu.solvers.solve import solve
 
 __all__ = [
+    "DistributedMPIGPUHamiltonian",
     "GPUHamiltonian",
     "GpuConfig",
     "LocalComm",

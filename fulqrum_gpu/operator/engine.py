@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from fulqrum_gpu.devices.base import Array
+from fulqrum_gpu.formats.fulqrum import as_problem
 from fulqrum_gpu.log import log, size_text
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
-from fulqrum_gpu.model.subspace import resolve_strings
 from fulqrum_gpu.operator import plan
 from fulqrum_gpu.operator.layout import spin_loads
 from fulqrum_gpu.operator.options import Options, check_options, require_same, require_same_problem
@@ -25,12 +25,6 @@ from fulqrum_gpu.parallel.world import abort_on_lone_errors, world
 from fulqrum_gpu.tables.symmetry import find_irreps
 
 _QUICK_STRINGS = 50_000  # beyond this, a job that clearly cannot fit is refused without a plan
-
-
-def as_hamiltonian(hsub: Any) -> MolecularHamiltonian:
-    if not isinstance(hsub, MolecularHamiltonian):
-        raise ValueError(f"expected a MolecularHamiltonian, not {type(hsub).__name__}")
-    return hsub
 
 
 class Engine:
@@ -59,8 +53,7 @@ class Engine:
         try:
             with self._timed("total"):
                 with self._timed("checks"):
-                    hamiltonian = as_hamiltonian(hsub)
-                    self.strings = resolve_strings(hamiltonian, alpha_strs, beta_strs)
+                    hamiltonian, self.strings = as_problem(hsub, alpha_strs, beta_strs)
                     self.options = check_options(self.team.size, **options)
                     require_same_problem(self.team, hamiltonian, self.strings, self.options)
                 self._build(hamiltonian, self.options)

@@ -8,9 +8,10 @@ from scipy.sparse.linalg import LinearOperator
 
 from fulqrum_gpu.config import GpuConfig
 from fulqrum_gpu.devices.base import Array
+from fulqrum_gpu.formats.fulqrum import as_hamiltonian
 from fulqrum_gpu.log import size_text
 from fulqrum_gpu.operator.density import density_matrices
-from fulqrum_gpu.operator.engine import Engine, as_hamiltonian
+from fulqrum_gpu.operator.engine import Engine
 from fulqrum_gpu.operator.plan import DoesNotFit
 from fulqrum_gpu.operator.vectors import checked_output, checked_vector, gather, on_gpu, to_device
 from fulqrum_gpu.parallel.schedule import needed

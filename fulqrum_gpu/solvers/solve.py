@@ -12,10 +12,10 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from fulqrum_gpu.config import require_choice, require_count, require_number
+from fulqrum_gpu.formats.fulqrum import as_problem
 from fulqrum_gpu.formats.states import as_folder
 from fulqrum_gpu.log import log
-from fulqrum_gpu.model.subspace import resolve_strings
-from fulqrum_gpu.operator.engine import Engine, as_hamiltonian
+from fulqrum_gpu.operator.engine import Engine
 from fulqrum_gpu.operator.options import require_same
 from fulqrum_gpu.parallel.team import Team
 from fulqrum_gpu.parallel.world import world
@@ -78,7 +78,8 @@ def solve(
 
     Args:
         hamiltonian: a MolecularHamiltonian, or a fulqrum SubspaceHamiltonian.
-        alpha_strs, beta_strs: no strings means full CI, and no beta strings the alpha ones.
+        alpha_strs, beta_strs: no strings means full CI, or the subspace of a fulqrum operator. No
+            beta strings means the alpha ones.
         tol: the residual norm that every root must reach. A result that has not is returned with
             `converged` False and a RuntimeWarning.
         spin_sq: S(S+1) to aim for, with the penalty spin_shift (S^2 - spin_sq) for the lowest spin
@@ -113,8 +114,8 @@ def run(
     options = options | {"comm": world() if options.get("comm") is None else options["comm"]}
     with catching_signals(checkpoint is not None) as signals:
         with closing(Team(options["comm"])) as team, team.together():
-            hamiltonian = as_hamiltonian(hamiltonian)
-            strings = alpha, beta = resolve_strings(hamiltonian, *strings)
+            hamiltonian, strings = as_problem(hamiltonian, *strings)
+            alpha, beta = strings
             settings.check(len(alpha) * len(beta))
             given = {"guesses": guess is not None, "checkpoints": checkpoint is not None}
             require_same(team, {f"values of {k}": v for k, v in asdict(settings).items()} | given)
@@ -144,7 +145,7 @@ def run(
             )
             result, why = _solve(target, settings, start, progress, checkpoint, problem)
             terminated = bool(engine.team.sum(signal.SIGTERM in signals))
-            _warn(result, why, settings, penalty)
+            warn_of_misses(result, why, settings)
     return result, terminated
 
 
@@ -189,7 +190,7 @@ def _solve(
     return result, why
 
 
-def _warn(result: Result, why: str | None, settings: Settings, penalty: Penalty | None) -> None:
+def warn_of_misses(result: Result, why: str | None, settings: Settings) -> None:
     if why is not None:
         warnings.warn(
             f"not converged: {why}. The residual norm is {result.residual_norms.max():.2e} and the "
@@ -197,16 +198,14 @@ def _warn(result: Result, why: str | None, settings: Settings, penalty: Penalty 
             RuntimeWarning,
             stacklevel=4,
         )
-    if (
-        penalty
-        and (
-            missed := np.flatnonzero(abs(result.spin_square - penalty.value) > _SPIN_TOLERANCE)
-        ).size
-    ):
+    if settings.spin_sq is None:
+        return
+    missed = np.flatnonzero(abs(result.spin_square - settings.spin_sq) > _SPIN_TOLERANCE)
+    if missed.size:
         found = ", ".join(f"{result.spin_square[root]:.4g} for root {root}" for root in missed)
         warnings.warn(
-            f"the spin target S^2 = {penalty.value:g} was missed: S^2 is {found}. The strings may "
-            "not span that spin, or spin_shift may be too small to lift the other spins",
+            f"the spin target S^2 = {settings.spin_sq:g} was missed: S^2 is {found}. The strings "
+            "may not span that spin, or spin_shift may be too small to lift the other spins",
             RuntimeWarning,
             stacklevel=4,
         )
