@@ -1,7 +1,10 @@
 """A dense solve on the determinants with the lowest diagonal: the start and the preconditioner."""
 
+import functools
+
 import numpy as np
 import scipy.linalg
+from threadpoolctl import ThreadpoolController
 
 from fulqrum_gpu.devices.base import Array
 from fulqrum_gpu.model.memory import require_host_bytes
@@ -13,6 +16,12 @@ from fulqrum_gpu.tables.diagonal import Diagonal, diagonal_block
 CORE_SIZE = 500
 _ROW_ELEMENTS = 1 << 18  # of the diagonal, looked at in one go
 _LEAST_GAP = 0.01  # in the preconditioner's denominators, as a share of the core's spectrum
+
+
+@functools.cache
+def blas_threads() -> ThreadpoolController:
+    """Kept, since finding the loaded libraries takes 10 ms."""
+    return ThreadpoolController().select(user_api="blas")
 
 
 def core_size(nroots: int, dimension: int) -> int:
@@ -32,7 +41,11 @@ class Core:
         index = _lowest(values, index, size)[1]
         rows, columns = np.divmod(index, len(engine.graphs[0]))
         self.complete = size == engine.dimension
-        spectrum = self._solve(target, rows, columns) if engine.team.rank == 0 else None
+        spectrum = None
+        if engine.team.rank == 0:
+            # At this size BLAS threads gain nothing, and on a busy machine they wait on each other.
+            with blas_threads().limit(limits=1 if size <= CORE_SIZE else None):
+                spectrum = self._solve(target, rows, columns)
         #: Ascending, with the eigenvectors in columns.
         self.values, self.vectors = engine.team.broadcast(spectrum)
         spread = self.values[-1] - self.values[0]

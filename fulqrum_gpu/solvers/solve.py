@@ -9,7 +9,6 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from fulqrum_gpu.config import require_choice, require_count, require_number
 from fulqrum_gpu.formats.fulqrum import as_problem
@@ -20,7 +19,7 @@ from fulqrum_gpu.operator.options import require_same
 from fulqrum_gpu.parallel.team import Team
 from fulqrum_gpu.parallel.world import world
 from fulqrum_gpu.solvers.choice import SOLVERS, choose_solver, least_vectors
-from fulqrum_gpu.solvers.core import Core, core_size
+from fulqrum_gpu.solvers.core import Core, blas_threads, core_size
 from fulqrum_gpu.solvers.guess import Guess, open_checkpoint, open_guess
 from fulqrum_gpu.solvers.iterate import Iteration
 from fulqrum_gpu.solvers.progress import Progress, catching_signals
@@ -137,7 +136,7 @@ def run(
                 start = open_guess(team, guess, strings)
         vectors = least_vectors(settings.nroots, squared_penalty=bool(penalty and penalty.squared))
         engine = Engine(hamiltonian, *strings, vectors=vectors, **options)
-        blas = ThreadpoolController().limit(limits=engine.workers.count, user_api="blas")
+        blas = blas_threads().limit(limits=engine.workers.count)
         with engine.closing_on_error(), engine.active(), blas:
             target = Target(engine, penalty)
             progress = Progress(
