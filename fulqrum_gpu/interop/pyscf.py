@@ -1,0 +1,131 @@
+"""A CI solver for PySCF's CASCI and CASSCF: `mc.fcisolver = FCISolver()`."""
+
+import math
+from typing import Any, Self
+
+from pyscf.fci import FCIvector
+from pyscf.lib import logger
+
+from fulqrum_gpu.config import require_count, require_number
+from fulqrum_gpu.interop.pyscf_arguments import checked_symmetry, electron_counts, starting_states
+from fulqrum_gpu.interop.pyscf_states import StateMethods
+from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
+from fulqrum_gpu.solvers.solve import Settings, warn_of_misses
+
+_RESPONSE_CYCLES = 4  # between orbital steps, as CASSCF's ci_response_space
+
+
+class FCISolver(StateMethods):
+    """The lowest states of an active space, on all its determinants or on given strings.
+
+    Args:
+        mol: gives the log's settings, and the point group where `wfnsym` is a name.
+        alpha_strs, beta_strs: as in `solve`. CI matrices follow each list's ascending order.
+        solver: auto, primme or davidson.
+        operator_options: keywords of TileGPUResidentHamiltonian. Without `comm` each process
+            solves alone; with it, all ranks must make the same calls on identical integrals.
+
+    Attributes:
+        conv_tol: the tolerance on the energy; the residual norm must reach its square root, or
+            `conv_tol_residual` if that is set.
+        max_cycle: a cap on the products for each root, or None.
+        nroots, spin, orbsym, wfnsym: as in PySCF, for D2h and its subgroups.
+        converged: whether the last run reached its tolerance, for every root.
+        eci, ci: what the last run returned. Energies are <H>, without the penalty of `fix_spin_`.
+    """
+
+    conv_tol: float = 1e-10
+    conv_tol_residual: float | None = None
+    max_cycle: int | None = None
+    nroots: int = 1
+    orbsym: Any = None
+    wfnsym: Any = None
+
+    def __init__(
+        self,
+        mol: Any = None,
+        *,
+        alpha_strs: Any = None,
+        beta_strs: Any = None,
+        solver: str = "auto",
+        **operator_options: Any,
+    ) -> None:
+        if mol is not None and not hasattr(mol, "groupname"):
+            raise ValueError(
+                f"mol must be a PySCF molecule, not {type(mol).__name__}; strings go in alpha_strs"
+            )
+        super().__init__((alpha_strs, beta_strs), operator_options)
+        self.mol, self.solver, self.converged = mol, solver, False
+        self.eci: Any = None
+        self.ci: Any = None
+        if mol is not None:
+            self.stdout, self.verbose = mol.stdout, mol.verbose
+
+    def dump_flags(self, verbose: Any = None) -> Self:
+        log = logger.new_logger(self, verbose)
+        log.info("******** %s ********", type(self))
+        for name in ("solver", "conv_tol", "max_cycle", "nroots", "spin", "wfnsym"):
+            log.info("%s = %s", name, getattr(self, name))
+        return self
+
+    def kernel(
+        self, h1e: Any, eri: Any, norb: int, nelec: Any, ci0: Any = None, **kwargs: Any
+    ) -> tuple[Any, Any]:
+        """The energy and the (alpha, beta) matrix; for several roots, an array and a list.
+
+        Takes `ecore`, and `tol`, `max_cycle`, `nroots`, `orbsym` and `wfnsym` in place of the
+        attributes; PySCF's other keywords tune its own solver. Failing to converge warns, unless
+        `max_cycle` was passed here, which asks for a short run.
+        """
+        return self._run(h1e, eri, norb, nelec, ci0, **kwargs)
+
+    def approx_kernel(
+        self, h1e: Any, eri: Any, norb: int, nelec: Any, ci0: Any = None, **kwargs: Any
+    ) -> tuple[Any, Any]:
+        """A few steps from `ci0`, which is all that CASSCF wants between orbital updates."""
+        return self._run(h1e, eri, norb, nelec, ci0, **{"max_cycle": _RESPONSE_CYCLES} | kwargs)
+
+    def _run(
+        self, h1e: Any, eri: Any, norb: int, nelec: Any, ci0: Any, ecore: float = 0.0, **given: Any
+    ) -> tuple[Any, Any]:
+        self.converged = False
+        given = {name: value for name, value in given.items() if value is not None}
+        short, counts = "max_cycle" in given, electron_counts(nelec, self.spin)
+        hamiltonian = MolecularHamiltonian(h1e, eri, ecore, nelec=counts)
+        if hamiltonian.norb != norb:
+            raise ValueError(f"norb is {norb}, but the integrals have {hamiltonian.norb} orbitals")
+        orbsym, wfnsym = given.get("orbsym", self.orbsym), given.get("wfnsym", self.wfnsym)
+        symmetry = checked_symmetry(orbsym, wfnsym, norb, self.mol)
+        settings = self._settings(given, counts)
+        space = self._space(norb, counts, hamiltonian)
+        starts = starting_states(ci0, space.engine.dimension)
+        # A short run could not remove the guard's admixture again.
+        result, why = space.solve(hamiltonian, settings, starts, symmetry, guard=not short)
+        if not short:
+            warn_of_misses(result, why, settings)
+        states = [result.amplitudes(root).view(FCIvector) for root in range(settings.nroots)]
+        self.converged, self.norb, self.nelec = result.converged, norb, counts
+        single = settings.nroots == 1
+        self.eci, self.ci = (result.energies[0], states[0]) if single else (result.energies, states)
+        return self.eci, self.ci
+
+    def _settings(self, given: dict[str, Any], counts: tuple[int, int]) -> Settings:
+        nroots, tol = given.get("nroots", self.nroots), given.get("tol", self.conv_tol)
+        cycles = given.get("max_cycle", self.max_cycle)
+        require_number("conv_tol", tol, 0, 1e6, open_low=True)
+        if cycles is not None:
+            require_count("max_cycle", cycles, 1)
+        # fix_spin_ wraps contract_2e, which a solve does not call, and leaves these attributes.
+        shift, spin_sq = getattr(self, "ss_penalty", 0), getattr(self, "ss_value", None)
+        if spin_sq is None:
+            z = abs(counts[0] - counts[1]) / 2
+            spin_sq = z * (z + 1)
+        return Settings(
+            nroots=nroots,
+            tol=self.conv_tol_residual or math.sqrt(tol),
+            spin_sq=spin_sq if shift else None,
+            spin_shift=shift,
+            # The start and the final check take one product each.
+            max_matvecs=cycles and nroots * (cycles + 2),
+            solver=self.solver,
+        )

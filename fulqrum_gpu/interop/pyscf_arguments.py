@@ -1,0 +1,64 @@
+"""Reading the arguments that PySCF gives a CI solver."""
+
+from typing import Any
+
+import numpy as np
+from pyscf import symm
+
+from fulqrum_gpu.interop.active_space import Symmetry
+from fulqrum_gpu.model.checks import is_integer
+
+_SIGMA = {0, 5}  # A1g and A1u, of which no state with angular momentum can be made
+
+
+def electron_counts(nelec: Any, spin: int | None) -> tuple[int, int]:
+    """A solver's `spin`, n_alpha - n_beta, overrides the split in `nelec`."""
+    if spin is None and not is_integer(nelec):
+        return int(nelec[0]), int(nelec[1])
+    total = int(np.sum(nelec))
+    spin = total % 2 if spin is None else spin
+    if (total + spin) % 2:
+        raise ValueError(f"{total} electrons cannot have spin={spin}, which is n_alpha - n_beta")
+    return (total + spin) // 2, (total - spin) // 2
+
+
+def starting_states(ci0: Any, dimension: int) -> list[Any]:
+    """`ci0` is None, one state, several, or a function that gives them."""
+    ci0 = ci0() if callable(ci0) else ci0
+    if ci0 is None:
+        return []
+    if isinstance(ci0, np.ndarray) and ci0.size > dimension and ci0[0].size == dimension:
+        return list(ci0)
+    return [ci0] if isinstance(ci0, np.ndarray) else list(ci0)
+
+
+def checked_symmetry(orbsym: Any, wfnsym: Any, norb: int, mol: Any) -> Symmetry | None:
+    """PySCF's irrep numbers of the orbitals and of the state; None without symmetry."""
+    if orbsym is None or len(orbsym) == 0:
+        if wfnsym is not None:
+            raise ValueError(
+                f"wfnsym={wfnsym!r} needs the orbitals' irreps: build the molecule with symmetry, "
+                "or set fcisolver.orbsym"
+            )
+        return None
+    irreps, group = np.asarray(orbsym), getattr(mol, "groupname", None)
+    if irreps.shape != (norb,) or irreps.dtype.kind not in "iu" or irreps.min() < 0:
+        raise ValueError(f"orbsym must hold PySCF's irrep number for each of {norb} orbitals")
+    linear = group in ("Dooh", "Coov") or getattr(orbsym, "degen_mapping", None) is not None
+    if irreps.max() > 7 or (linear and not set(irreps.tolist()) <= _SIGMA):
+        raise ValueError(
+            "the groups Dooh, Coov and SO3 are not supported, only D2h and its subgroups: build "
+            "the molecule with symmetry='D2h' or 'C2v'"
+        )
+    if isinstance(wfnsym, str):
+        if group is None:
+            raise ValueError(
+                f"the name wfnsym={wfnsym!r} needs the point group: use FCISolver(mol)"
+            )
+        try:
+            wfnsym = symm.irrep_name2id(group, wfnsym)
+        except (KeyError, RuntimeError):
+            raise ValueError(f"wfnsym={wfnsym!r} is not an irrep of {group}") from None
+    if wfnsym is not None and not (is_integer(wfnsym) and 0 <= wfnsym <= 7):
+        raise ValueError(f"wfnsym={wfnsym!r} is not an irrep of D2h or of a subgroup")
+    return irreps.astype(np.uint8), None if wfnsym is None else int(wfnsym)

@@ -1,0 +1,128 @@
+"""A `sci_solver` for qiskit-addon-sqd's `diagonalize_fermionic_hamiltonian`."""
+
+import math
+from collections.abc import Sequence
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+from qiskit_addon_sqd.fermion import SCIResult, SCIState
+
+from fulqrum_gpu.config import require_count, require_number
+from fulqrum_gpu.interop.jax_memory import stop_jax_preallocation
+from fulqrum_gpu.interop.warm import KeptState, keep, recall
+from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
+from fulqrum_gpu.operator.options import require_same
+from fulqrum_gpu.parallel.team import Team
+from fulqrum_gpu.parallel.world import world
+from fulqrum_gpu.solvers.result import Result
+from fulqrum_gpu.solvers.solve import solve
+
+stop_jax_preallocation()
+
+# They tune PySCF's Davidson, and do not change what is solved.
+_TUNING = ("davidson_only", "lindep", "max_memory", "max_space", "pspace_size", "verbose")
+_REFUSED = ("checkpoint", "ci0", "ecore", "guess", "nroots", "orbsym", "wfnsym")
+_RDM2_ORBITALS = 63  # the most that the default solver takes
+_ROUNDING = 1e-10  # by which the ranks' integrals may differ
+
+
+def solve_sci_batch(
+    ci_strings: Sequence[tuple[Any, Any]],
+    one_body_tensor: np.ndarray,
+    two_body_tensor: np.ndarray,
+    norb: int,
+    nelec: tuple[int, int],
+    *,
+    spin_sq: float | None = None,
+    spin_shift: float = 0.1,
+    tol: float = 1e-10,
+    max_cycle: int | None = None,
+    warm_start: bool = True,
+    rdm_rank: int | None = None,
+    gather_limit: int = 2**25,
+    carryover_threshold: float = 1e-4,
+    **options: Any,
+) -> list[SCIResult]:
+    """Find the lowest state of each subspace in turn. Collective; every rank gets all results.
+
+    Args:
+        ci_strings: the (alpha, beta) strings of each subspace.
+        one_body_tensor, two_body_tensor: the integrals. Energies are <H>, with no constant.
+        spin_sq, spin_shift: as in `solve`; the default solver has the same penalty.
+        tol: PySCF's tolerance on the energy; the residual norm must reach its square root. A
+            result that has not comes with a RuntimeWarning.
+        max_cycle: a cap on the products of each solve.
+        warm_start: start from the lowest state of the last call, or of this one, if that had the
+            same integrals, electrons and spin target. False also frees the kept state.
+        rdm_rank: 0, 1 or 2, the highest of `rdm1` and `rdm2` to fill in. By default 2, and 1 from
+            64 orbitals.
+        gather_limit: beyond this many determinants a result has `carryover` and no `sci_state`.
+        carryover_threshold: the least amplitude whose strings are in that `carryover`.
+        options: `solver`, and the keywords of TileGPUResidentHamiltonian. Those that only tune
+            PySCF's Davidson, such as `max_space`, are accepted and have no effect.
+    """
+    options = {name: value for name, value in options.items() if name not in _TUNING}
+    if options.get("comm") is None:
+        options["comm"] = world()
+    if rdm_rank is None:
+        rdm_rank = 2 if norb <= _RDM2_ORBITALS else 1
+    with closing(Team(options["comm"])) as team, team.together():
+        if refused := [name for name in _REFUSED if name in options]:
+            raise ValueError(f"solve_sci_batch does not take {refused[0]}")
+        require_number("tol", tol, 0, 1, open_low=True)
+        require_number("carryover_threshold", carryover_threshold, 0, 1, open_low=False)
+        require_count("gather_limit", gather_limit, 0)
+        if max_cycle is not None:
+            require_count("max_cycle", max_cycle, 1)
+            options["max_matvecs"] = max_cycle
+        if rdm_rank not in (0, 1, 2):
+            raise ValueError(f"rdm_rank must be 0, 1 or 2, not {rdm_rank!r}")
+        hamiltonian = MolecularHamiltonian(one_body_tensor, two_body_tensor, nelec=nelec)
+        if hamiltonian.norb != norb:
+            raise ValueError(f"norb is {norb}, but the integrals have {hamiltonian.norb} orbitals")
+        shared = norb, hamiltonian.nelec, warm_start, rdm_rank, gather_limit, carryover_threshold
+        require_same(team, {"numbers of subspaces": len(ci_strings), "arguments": shared})
+        hamiltonian = _of_first_rank(team, hamiltonian)
+        problem = hamiltonian.digest(), hamiltonian.nelec, spin_sq, spin_shift
+        start: Any = recall(team, problem) if warm_start else None
+    keep(None)
+    options |= {"tol": math.sqrt(tol), "spin_sq": spin_sq, "spin_shift": spin_shift}
+    results, lowest = [], math.inf
+    for alpha, beta in ci_strings:
+        with solve(hamiltonian, alpha, beta, guess=start, **options) as result:
+            results.append(_report(result, rdm_rank, gather_limit, carryover_threshold))
+            if warm_start and result.converged and result.energies[0] < lowest:
+                start, lowest = KeptState.of(result, problem), result.energies[0]
+    keep(start)
+    return results
+
+
+def _of_first_rank(team: Team, mine: MolecularHamiltonian) -> MolecularHamiltonian:
+    """Integrals that each rank computed for itself can differ in their last bits."""
+    if len(set(team.gather(mine.digest()))) == 1:
+        return mine
+    first: MolecularHamiltonian = team.broadcast(mine)
+    pairs = zip(first.h1_spin + first.eri_pairs, mine.h1_spin + mine.eri_pairs, strict=True)
+    if (gap := max(np.abs(a - b).max() for a, b in pairs)) > _ROUNDING:
+        raise ValueError(
+            f"the integrals of ranks 0 and {team.rank} differ by up to {gap:.2g}; compute them on "
+            "one rank and broadcast them"
+        )
+    return first
+
+
+def _report(result: Result, rdm_rank: int, gather_limit: int, threshold: float) -> SCIResult:
+    alpha, beta = result.alpha_strings, result.beta_strings
+    occupancies = result.occupancies()
+    state = carryover = rdm1 = rdm2 = None
+    if len(alpha) * len(beta) <= gather_limit:
+        nelec = int(alpha[0]).bit_count(), int(beta[0]).bit_count()
+        state = SCIState(result.amplitudes(), alpha, beta, len(occupancies[0]), nelec)
+    else:
+        carryover = result.carryover_strings(threshold)
+    if rdm_rank == 2:
+        rdm1, rdm2 = result.rdms(rank=2, spin_summed=True)
+    elif rdm_rank == 1:
+        rdm1 = result.rdms(spin_summed=True)
+    return SCIResult(float(result.energies[0]), state, occupancies, rdm1, rdm2, carryover)

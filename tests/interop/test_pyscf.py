@@ -1,0 +1,223 @@
+import copy
+import functools
+import pickle
+
+import numpy as np
+import pytest
+from reference import molecule_like, on_ranks
+from threadpoolctl import threadpool_limits
+
+pytest.importorskip("pyscf")
+from pyscf import fci, gto, mcscf, scf
+
+from fulqrum_gpu.interop.pyscf import FCISolver
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+WATER = "O 0 0 0.12; H 0 0.76 -0.47; H 0 -0.76 -0.47"
+
+
+@pytest.fixture(autouse=True, scope="module")
+def one_thread():
+    with threadpool_limits(1):  # faster on molecules this small
+        yield
+
+
+@functools.cache
+def field(atom=WATER, basis="6-31g", **options):
+    return scf.RHF(gto.M(atom=atom, basis=basis, verbose=0, **options)).run(conv_tol=1e-12)
+
+
+def both(method, mean_field, norb, nelec, change=lambda mc: mc, **options):
+    """The same calculation with our solver and with PySCF's."""
+    runs = []
+    for ours in (True, False):
+        mc = method(mean_field, norb, nelec)
+        if ours:
+            mc.fcisolver = FCISolver(mean_field.mol, build_threads=1, **options)
+        mc.fcisolver.conv_tol = 1e-12
+        if method is mcscf.CASSCF:
+            mc.conv_tol = 1e-9
+        mc = change(mc)
+        mc.kernel()
+        assert mc.converged
+        runs.append(mc)
+    return runs
+
+
+def close(found, expected, atol):
+    np.testing.assert_allclose(found, expected, rtol=0, atol=atol)
+
+
+def setting(**attributes):
+    def change(mc):
+        vars(mc.fcisolver).update(attributes)
+        return mc
+
+    return change
+
+
+@pytest.mark.parametrize(
+    ("molecule", "nelec", "change"),
+    [
+        ({}, 8, setting()),
+        ({}, 8, setting(nroots=3)),
+        ({}, 8, setting(spin=2)),
+        ({}, 8, lambda mc: setting(nroots=2)(mc).fix_spin_()),
+        ({"charge": 1, "spin": 1}, 7, setting()),
+        ({"symmetry": True}, 8, setting(nroots=2)),
+        ({"symmetry": True}, 8, setting(wfnsym="B1")),
+        ({"symmetry": True}, 8, lambda mc: setting(wfnsym="A2")(mc).fix_spin_(ss=0)),
+    ],
+)
+def test_casci(device, molecule, nelec, change):
+    ours, theirs = both(mcscf.CASCI, field(**molecule), 7, nelec, change, device=device)
+    close(ours.e_tot, theirs.e_tot, 1e-8)
+    mine, other = (np.reshape(mc.ci, (np.size(mc.e_tot), -1)) for mc in (ours, theirs))
+    close(abs((mine * other).sum(axis=1)), 1, 1e-8)
+
+
+@pytest.mark.parametrize(
+    ("molecule", "norb", "nelec", "change"),
+    [
+        ({"symmetry": True}, 7, 6, setting()),
+        ({}, 4, 4, lambda mc: mc.set(natorb=True)),
+        ({}, 4, 4, lambda mc: mc.state_average_([0.7, 0.3])),
+        ({}, 4, 4, lambda mc: mc.fix_spin_(ss=0).state_average_([0.5, 0.5])),
+        ({}, 4, 4, lambda mc: mc.state_average_([0.5, 0.5]).fix_spin_(ss=0)),
+        ({}, 4, 4, lambda mc: mc.state_specific_(1)),
+        ({"symmetry": True}, 4, 4, lambda mc: mc.newton()),
+        ({"charge": 1, "spin": 1, "symmetry": True}, 4, 3, setting()),
+    ],
+)
+def test_casscf(device, molecule, norb, nelec, change):
+    ours, theirs = both(mcscf.CASSCF, field(**molecule), norb, nelec, change, device=device)
+    close(ours.e_tot, theirs.e_tot, 1e-7)
+    close(ours.make_rdm1(), theirs.make_rdm1(), 1e-3)
+
+
+def test_fix_spin_above_the_lowest(device):
+    ours, triplet = mcscf.CASCI(field(), 7, 8), mcscf.CASCI(field(), 7, (5, 3))
+    ours.fcisolver, triplet.fcisolver.conv_tol = FCISolver(device=device), 1e-12
+    close(ours.fix_spin_(ss=2).kernel()[0], triplet.kernel()[0], 1e-8)
+    with pytest.warns(RuntimeWarning, match="spin target"):
+        ours.fix_spin_(shift=0.01, ss=2).kernel()
+
+
+def test_state_average_mix():
+    def change(mc):
+        singlet, triplet = mc.fcisolver.copy(), mc.fcisolver.copy()
+        singlet.wfnsym, triplet.wfnsym, triplet.spin = "A1", "B1", 2
+        return mcscf.state_average_mix_(mc, [singlet, triplet], [0.5, 0.5])
+
+    ours, theirs = both(mcscf.CASSCF, field(symmetry=True), 4, 4, change)
+    close(ours.e_tot, theirs.e_tot, 1e-7)
+    close(ours.fcisolver.states_spin_square(ours.ci, 4, 4)[0], [0, 2], 1e-8)
+
+
+def test_properties_equal_pyscfs(device):
+    ci, args = np.random.default_rng(0).normal(size=(10, 10)), (5, (3, 2))
+    ci /= np.linalg.norm(ci)
+    ours, theirs = FCISolver(device=device), fci.direct_spin1.FCISolver()
+
+    def flat(x):
+        return np.concatenate([*map(flat, x)]) if isinstance(x, tuple | list) else np.ravel(x)
+
+    calls = [(name, {}) for name in ("make_rdm1", "make_rdm1s", "make_rdm2", "spin_square")]
+    calls += [(n, {"reorder": r}) for n in ("make_rdm12", "make_rdm12s") for r in (True, False)]
+    calls += [("large_ci", {"tol": tol, "return_strs": False}) for tol in (0.15, 2)]
+    for name, options in calls:
+        close(*(flat(getattr(s, name)(ci, *args, **options)) for s in (ours, theirs)), 1e-12)
+    assert ours.large_ci(ci, *args) == theirs.large_ci(ci, *args)
+    close(pickle.loads(pickle.dumps(ours)).make_rdm1(ci, *args), ours.make_rdm1(ci, *args), 1e-12)
+    assert copy.deepcopy(ours).spin_square(ci, *args) == pytest.approx(ours.spin_square(ci, *args))
+
+
+def test_analyze(tmp_path):
+    mc = both(mcscf.CASCI, field(), 4, 4)[0]
+    with open(tmp_path / "log", "w") as mc.stdout:
+        mc.verbose = 4
+        mc.kernel()
+        mc.analyze()
+    text = (tmp_path / "log").read_text()
+    assert "Largest CI components" in text and "S^2 = 0.0000" in text
+
+
+def test_given_strings(device):
+    strings = fci.cistring.make_strings(range(6), 3)
+    alpha, beta = strings[:14], strings[:11]
+    mc = mcscf.CASCI(field(), 6, 6)
+    (h1, core), eri = mc.get_h1eff(), mc.get_h2eff()
+    expected, _ = fci.selected_ci.kernel_fixed_space(
+        fci.SCI(), h1, eri, 6, (3, 3), (alpha, beta), ecore=core, tol=1e-12
+    )
+    mc.fcisolver = FCISolver(alpha_strs=alpha, beta_strs=beta, device=device)
+    close(mc.kernel()[0], expected, 1e-8)
+    assert mc.ci.shape == (14, 11)
+    with pytest.raises(ValueError, match="needs the full CI space"):
+        mc.cas_natorb()
+
+    relaxed = mcscf.CASSCF(field(), 4, 4)
+    relaxed.fcisolver = FCISolver(alpha_strs=[3, 5, 6, 9, 10], device=device)
+    start = mcscf.CASCI(field(), 4, 4).set(fcisolver=relaxed.fcisolver).kernel()[0]
+    assert mcscf.CASSCF(field(), 4, 4).kernel()[0] < relaxed.kernel()[0] < start - 1e-3
+    assert relaxed.converged
+
+
+@pytest.fixture(scope="module")
+def active():
+    mc = mcscf.CASCI(field(), 8, 8)
+    return mc.get_h1eff()[0], mc.get_h2eff(), 8, 8
+
+
+@pytest.mark.parametrize("method", ["primme", "davidson"])
+def test_short_runs_and_warm_starts(active, method):
+    solver = FCISolver(solver=method)
+    rough, ci = solver.kernel(*active, max_cycle=2)
+    assert not solver.converged
+    engine = solver._kept.engine
+    better, ci = solver.approx_kernel(*active, ci0=ci, tol=1e-14)
+    assert not solver.converged
+    exact, ci = solver.kernel(*active, ci0=ci)
+    assert solver.converged and exact < better < rough
+    close(solver.kernel(*active, ci0=ci, max_cycle=1)[0], exact, 1e-10)
+    assert solver.converged and solver._kept.engine is engine
+    solver.max_cycle = 2
+    with pytest.warns(RuntimeWarning, match="not converged"):
+        solver.kernel(*active)
+    solver.close()
+    assert engine.closed and not solver.converged
+
+
+def test_a_start_of_the_wrong_spin_does_not_trap(active):
+    solver = FCISolver()
+    energies, states = solver.kernel(*active, nroots=2)
+    close(solver.kernel(*active, ci0=states[1])[0], energies[0], 1e-8)
+
+
+def test_on_several_ranks():
+    problem = molecule_like(1, 7, (3, 2))
+    args = problem.h1[0], problem.eri[0], 7, (3, 2)
+
+    def run(comm):
+        solver = FCISolver(comm=comm, device="cpu")
+        energy, ci = solver.kernel(*args, ci0=solver.approx_kernel(*args)[1])
+        return energy, fci.direct_spin1.energy(*args[:2], ci, *args[2:])
+
+    close(on_ranks(2, run), np.linalg.eigvalsh(problem.dense())[0] - problem.constant, 1e-8)
+
+
+def test_refusals(active):
+    linear = mcscf.CASCI(field("N 0 0 0; N 0 0 1.1", "sto-3g", symmetry=True), 6, 6)
+    with pytest.raises(ValueError, match="symmetry='D2h'"):
+        linear.set(fcisolver=FCISolver()).kernel()
+    for cause, options in {
+        "needs the orbitals' irreps": {"wfnsym": 1},
+        "needs the point group": {"wfnsym": "B1", "orbsym": [0] * 8},
+        "does not fit the integrals": {"orbsym": [0, 1] * 4},
+        "only 0 determinants": {"wfnsym": 1, "orbsym": [0] * 8},
+        "has shape": {"ci0": np.ones((3, 3))},
+    }.items():
+        with pytest.raises(ValueError, match=cause):
+            FCISolver().kernel(*active, **options)
+    with pytest.raises(ValueError, match="the strings have 2 alpha"):
+        FCISolver(alpha_strs=[3, 5]).kernel(*active)

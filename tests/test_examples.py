@@ -1,0 +1,39 @@
+import re
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
+
+
+def numbers(done):
+    """The values of the lines that read `name: number`."""
+    assert done.returncode == 0, done.stderr
+    found = re.findall(r"^([^:\n]+): (-?[\d.]+(?:e[-+]\d+)?)", done.stdout, re.MULTILINE)
+    return {name: float(value) for name, value in found}
+
+
+def test_primme_and_rdms_under_mpi(mpirun):
+    found = numbers(mpirun(2, EXAMPLES / "primme_and_rdms.py"))
+    expected = float((EXAMPLES / "water/energy.txt").read_text())
+    assert found["ranks"] == 2
+    assert found["energy"] == pytest.approx(expected, abs=1e-8)
+    assert found["energy from the RDMs"] == pytest.approx(expected, abs=1e-8)
+    assert found["natural occupations"] == pytest.approx(2, abs=1e-3)
+
+
+def test_sqd_loop_on_n2(mpirun):
+    pytest.importorskip("qiskit_addon_sqd")
+    flags = "--strings", 70, "--iterations", 2, "--compare"
+    found = numbers(mpirun(0, EXAMPLES / "sqd_n2.py", *flags, env={"OMP_NUM_THREADS": "1"}))
+    assert -109.11 < found["final energy"] < -108.9
+    assert found["energy difference"] < 1e-8
+    assert found["occupancy difference"] < 1e-5
+
+
+def test_casscf(mpirun):
+    pytest.importorskip("pyscf")
+    done = mpirun(0, EXAMPLES / "casscf.py", env={"OMP_NUM_THREADS": "1"})
+    found = numbers(done)
+    assert found["fulqrum_gpu"] == pytest.approx(found["pyscf"], abs=1e-7)
+    assert done.stdout.count("converged True") == 2
