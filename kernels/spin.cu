@@ -1,20 +1,42 @@
 // The part of S^2 that is not constant: y += scale * sum over pq of E^alpha_qp E^beta_pq x.
 //
-// A block takes one source row's beta links (tables/observables.py). Each link meets only the
-// alpha links with the opposite label, which a warp reads as one list in column order.
-extern "C" __global__ void spin_flips(const int* heads, const int2* row_links, const int* starts,
-                                      const int2* column_links, double scale, const double* x,
-                                      i64 x_stride, double* y, i64 y_stride) {
-    const int* head = heads + 3 * blockIdx.x;  // source row, first link, links
-    x += head[0] * x_stride;
-    for (int k = threadIdx.x / WARP; k < head[2]; k += blockDim.x / WARP) {
-        const int2 beta = row_links[head[1] + k];
-        const int last = starts[(beta.y >> 1) + 1];
-        double* out = y + beta.x * y_stride;
-#pragma unroll 4
-        for (int e = starts[beta.y >> 1] + threadIdx.x % WARP; e < last; e += WARP) {
-            const int2 alpha = __ldg(column_links + e);
-            atomicAdd(out + alpha.x, signed_by(scale * __ldg(x + (alpha.y >> 1)), (alpha.y ^ beta.y) << 31));
+// A beta link meets only the alpha links with the opposite label, which tables/observables.py lists
+// by stretch of output columns. A warp owns one stretch of one output row. A list names a column at
+// most once, so the sums build up in shared memory with no atomic addition.
+
+constexpr int STRETCH = 512;
+constexpr int WARPS = 4;
+
+extern "C" __global__ void __launch_bounds__(WARPS * WARP)
+spin_flips(const int* heads, int rows, const int2* row_links, const int* starts, int labels,
+           const int2* column_links, double scale, const double* x, i64 x_stride, double* y,
+           i64 y_stride, int columns, int y0) {
+    __shared__ double all_sums[WARPS][STRETCH];
+    const int item = blockIdx.x * WARPS + threadIdx.x / WARP, lane = threadIdx.x % WARP;
+    if (item >= rows) return;
+    double* sums = all_sums[threadIdx.x / WARP];
+    const int* head = heads + 3 * (i64)item;  // output row, first link, links
+    const int stretch = blockIdx.y + y0, n_links = head[2];
+    starts += (i64)stretch * labels;
+    for (int c = lane; c < STRETCH; c += WARP) sums[c] = 0.0;
+    for (int batch = 0; batch < n_links; batch += WARP) {
+        // Each lane looks up one link's list; then the warp goes through them together.
+        const int2 mine = row_links[head[1] + min(batch + lane, n_links - 1)];
+        const int my_first = starts[mine.y >> 1], my_last = starts[(mine.y >> 1) + 1];
+        for (int k = 0; k < min(WARP, n_links - batch); ++k) {
+            const double* source = x + __shfl_sync(ALL_LANES, mine.x, k) * x_stride;
+            const int code = __shfl_sync(ALL_LANES, mine.y, k);
+            const int first = __shfl_sync(ALL_LANES, my_first, k);
+            const int last = __shfl_sync(ALL_LANES, my_last, k);
+            __syncwarp();
+#pragma unroll 2
+            for (int e = first + lane; e < last; e += WARP) {
+                const int2 alpha = __ldg(column_links + e);
+                sums[alpha.x % STRETCH] += signed_by(__ldg(source + (alpha.y >> 1)), (alpha.y ^ code) << 31);
+            }
         }
     }
+    __syncwarp();
+    y += head[0] * y_stride + stretch * STRETCH;
+    for (int c = lane; c < min(STRETCH, columns - stretch * STRETCH); c += WARP) y[c] += scale * sums[c];
 }

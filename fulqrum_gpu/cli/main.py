@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from fulqrum_gpu.cli import bench, doctor, plan, solve
+from fulqrum_gpu.cli.report import own_standard_output
 from fulqrum_gpu.log import configure_gpu_logging, log
 from fulqrum_gpu.parallel.local import LocalComm
 from fulqrum_gpu.parallel.team import Team
@@ -69,7 +70,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if team.rank and mode in ("quiet", "summary"):
         log.setLevel(logging.ERROR)
     try:
-        with warnings.catch_warnings(), team.together():
+        with own_standard_output(), warnings.catch_warnings(), team.together():
             warnings.showwarning = _show_warning
             if args is None:
                 raise ValueError(refusal)

@@ -111,7 +111,8 @@ class CpuDevice(Device):
     def spin_flips(
         self, lists: LabelLists, links: RowLinks, scale: float, x: Array, y: Array
     ) -> None:
-        self._split(cpu_terms.spin_flips, len(y), 64, lists, links, scale, _flat(x), _flat(y))
+        args = lists, links, float(scale), _flat(x), _flat(y)
+        self._split(cpu_terms.spin_flips, len(links.heads), 64, *args)
 
     def overlap_copies(self, labels: int) -> int:
         return max(1, min(self._workers.count, _COPY_BYTES // max(1, 8 * labels**2)))

@@ -181,16 +181,16 @@ def same_spin(
 def spin_flips(
     lists: LabelLists, links: RowLinks, scale: float, x: Matrix, y: Matrix, start: int, stop: int
 ) -> None:
-    """The output rows [start, stop)."""
-    for item in range(len(links.heads)):
-        source, first = links.heads[item, 0] * x[1], links.heads[item, 1]
+    """The output rows of links.heads[start:stop]."""
+    for item in range(start, stop):
+        row, first = links.heads[item, 0] * y[1], links.heads[item, 1]
         for k in range(first, first + links.heads[item, 2]):
-            row, code = links.links[k, 0], links.links[k, 1]
-            if start <= row < stop:
-                for e in range(lists.starts[code >> 1], lists.starts[(code >> 1) + 1]):
+            source, code = links.links[k, 0] * x[1], links.links[k, 1]
+            for at in range(code >> 1, len(lists.starts) - 1, lists.labels):
+                for e in range(lists.starts[at], lists.starts[at + 1]):
                     word = lists.links[e, 1]
                     value = scale * (1 - 2 * ((word ^ code) & 1)) * x[0][source + (word >> 1)]
-                    y[0][row * y[1] + lists.links[e, 0]] += value
+                    y[0][row + lists.links[e, 0]] += value
 
 
 @compiled

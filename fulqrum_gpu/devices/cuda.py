@@ -12,13 +12,13 @@ from fulqrum_gpu.devices.base import Array, Device, Lane
 from fulqrum_gpu.devices.cuda_kernels import FORMS, best_form, launch_rows, load_kernel
 from fulqrum_gpu.tables.diagonal import Diagonal
 from fulqrum_gpu.tables.mixed import Couplings, Items, MixedShape, Tiles, shared_bytes
-from fulqrum_gpu.tables.observables import LabelGroups, LabelLists, Overlaps, RowLinks
+from fulqrum_gpu.tables.observables import STRETCH, LabelGroups, LabelLists, Overlaps, RowLinks
 from fulqrum_gpu.tables.panels import Panels
 
 SLAB_BYTES = 1 << 27  # each of the two transposed slabs of the alpha term
-SAME_SPIN_BLOCK = (128, 2)  # columns, panels
+SAME_SPIN_BLOCK = (128, 1)  # columns, panels
 MIXED_THREADS = 128  # in a block, unless shared memory leaves room for too few such blocks
-TILES_PER_WARP = 16
+TILES_PER_WARP, TILES_PER_BLOCK = 32, 384  # at most
 _STATIC_SHARED = 2048  # the mixed kernel's own, and what the driver reserves for a block
 _THREADS = 256
 _GROUP = 8  # vectors that `dots` and `combine` take at once
@@ -130,7 +130,9 @@ class CudaDevice(Device):
 
     def mixed_shape(self, links: float) -> MixedShape:
         narrow, wide = cuda_kernels.NARROW, cuda_kernels.WIDE
-        return MixedShape(self._shared, (narrow if links <= narrow.links else wide).links, 24)
+        variant = narrow if links <= (narrow.links + wide.links) / 2 else wide
+        # Cutting the labels repeats the atomic additions; fewer links repeat the gathers.
+        return MixedShape(self._shared, variant.links, 40 if self._shared > 1 << 17 else 24)
 
     def mixed(self, couplings: Couplings, tiles: Tiles, items: Items, x: Array, y: Array) -> None:
         narrow, wide = cuda_kernels.NARROW, cuda_kernels.WIDE
@@ -143,7 +145,7 @@ class CudaDevice(Device):
         warps = variant.threads // 32 // min(fitting, max(1, variant.threads // MIXED_THREADS))
         n_tiles = tiles.spans.shape[1]
         # Blocks go through all items for one range of tiles, so that outputs meet again in L2.
-        ranges = max(1, round(n_tiles / (warps * TILES_PER_WARP)))
+        ranges = _blocks(n_tiles, min(warps * TILES_PER_WARP, TILES_PER_BLOCK))
         launch_rows(
             kernel, (len(items.heads), ranges), (32 * warps,), *items, couplings.passes,
             *_matrix(couplings.integrals), *tiles, _blocks(n_tiles, ranges), *_matrix(x),
@@ -168,8 +170,11 @@ class CudaDevice(Device):
     def spin_flips(
         self, lists: LabelLists, links: RowLinks, scale: float, x: Array, y: Array
     ) -> None:
-        args = *links, *lists, float(scale), *_matrix(x), *_matrix(y)
-        self._kernel("spin", "spin_flips")((len(links.heads),), (_THREADS,), args)
+        grid = _blocks(len(links.heads), 4), _blocks(y.shape[1], STRETCH)
+        args = links.heads, len(links.heads), links.links, *lists, float(scale), *_matrix(x)
+        launch_rows(
+            self._kernel("spin", "spin_flips"), grid, (128,), *args, *_matrix(y), y.shape[1]
+        )
 
     def overlap_copies(self, labels: int) -> int:
         return max(1, min(64, (1 << 18) // max(1, labels**2)))

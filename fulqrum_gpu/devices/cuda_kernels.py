@@ -16,7 +16,7 @@ class MixedVariant(NamedTuple):
     threads: int
 
 
-NARROW, WIDE = MixedVariant(24, 768), MixedVariant(40, 640)
+NARROW, WIDE = MixedVariant(40, 640), MixedVariant(80, 512)
 
 
 def kernel_folder() -> Path:

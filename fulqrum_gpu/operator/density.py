@@ -52,7 +52,7 @@ def density_matrices(engine: Engine, x: Array, rank: int, spin_summed: bool) -> 
         if step.term == "mixed":
             return [
                 get(("groups", columns), lambda: label_groups(alpha, *columns)),
-                get(("half links", rows), lambda: row_links(beta, *rows, half=True)),
+                get(("half links", rows), lambda: row_links(beta, rows[1], rows[0], half=True)),
             ]
         graph, ranges = (alpha, columns) if step.term == "alpha" else (beta, rows)
         return [

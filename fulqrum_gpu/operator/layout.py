@@ -10,7 +10,7 @@ from fulqrum_gpu.devices.cuda import slab_width
 from fulqrum_gpu.model.strings import StringSet
 from fulqrum_gpu.parallel.executor import PIECE
 from fulqrum_gpu.parallel.grid import Grid, cut_by_work
-from fulqrum_gpu.parallel.panel import panel_elements, panel_schedule
+from fulqrum_gpu.parallel.panel import chunk_width, panel_elements, panel_schedule
 from fulqrum_gpu.parallel.ring import ring_schedule, two_level_schedule
 from fulqrum_gpu.parallel.schedule import TERMS, Reach, Schedule, Term, needed
 from fulqrum_gpu.tables.graph import TILE, StringGraph
@@ -22,6 +22,7 @@ from fulqrum_gpu.tables.workers import Workers
 _COLUMN_WORK = 60
 _ROW_WORK = 16
 _ELEMENT_WORK = 3.0
+_LABEL_WORK = 100  # to load a label's integrals, which each launch of the mixed kernel does anew
 _PANEL_BYTES = 16  # for a same-spin element, with its padding
 _SLOT_BYTES = 44  # for a label of a tile, with its padding
 _LINK_BYTES = 14
@@ -34,6 +35,7 @@ class SpinLoad:
         self.graph = graph
         sectors = np.unique(string_sectors(graph.occupations, irreps), return_counts=True)[1]
         allowed = float(((sectors / len(graph)) ** 2).sum())
+        self.labels = np.count_nonzero(np.tril(graph.tile_pairs[1]))
         self.links = graph.single_counts + 1.0
         self.elements = (graph.single_counts + graph.double_counts) * allowed + 1
         self.slots = np.repeat(graph.tile_pairs[0], TILE)[: len(graph)].astype(np.float64)
@@ -113,8 +115,13 @@ class Layout:
         """The counted work of one product."""
         grid, (alpha, beta) = self.grid, self._same_spin()
         columns, rows = np.diff(grid.alpha_cuts)[:, None], np.diff(grid.beta_cuts)[None, :]
+        launches = [grid.shape[0]] * grid.shape[0]
+        if self.exchange == "panel":
+            shape = len(grid.whole[0]), grid.shape[1]
+            launches = [-(-n // chunk_width(n, *shape)) for n in columns[:, 0].tolist()]
+        loading = _LABEL_WORK * self.alpha.labels * np.array(launches)
         mixed = np.outer(
-            _by_range(self.alpha.slots + _COLUMN_WORK, grid.alpha_cuts),
+            _by_range(self.alpha.slots + _COLUMN_WORK, grid.alpha_cuts) + loading,
             _by_range(self.beta.links + _ROW_WORK, grid.beta_cuts),
         )
         p_alpha, p_beta = grid.shape if self.exchange == "panel" else (1, 1)

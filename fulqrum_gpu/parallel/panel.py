@@ -21,7 +21,7 @@ _COLUMN_UNIT = 16
 def chunk_width(columns: int, n_beta: int, p_beta: int) -> int:
     """The width of a chunk of partial sums: one or two blocks' worth, and at most half of all."""
     chunks = p_beta
-    if 2 * n_beta * columns <= _WIDE_CHUNK * p_beta:
+    if p_beta > 1 and 2 * n_beta * columns <= _WIDE_CHUNK * p_beta:
         chunks = max(2, -(-p_beta // 2))
     width = max(1, -(-columns // chunks))
     return width if width < 8 * _COLUMN_UNIT else -(-width // _COLUMN_UNIT) * _COLUMN_UNIT

@@ -23,7 +23,10 @@ _RETRIES = 2  # of a solve whose own residuals passed and whose true ones did no
 
 @dataclass
 class Iteration:
-    """All methods are collective."""
+    """All methods are collective.
+
+    Freed memory is released between phases: a small array cut from a cached basis would pin it.
+    """
 
     target: Target
     core: Core
@@ -63,6 +66,7 @@ class Iteration:
             progress.begin_leg(0.0)
         self._save(facts)
         if len(self._room) > self.nroots:
+            target.device.release()
             self._room = self.vectors.copy()
         if facts["converged"]:
             return facts, None
@@ -74,6 +78,7 @@ class Iteration:
 
     def _leg(self, max_matvecs: int | None) -> Ritz:
         target, engine = self.target, self.target.engine
+        engine.device.release()
         common: dict[str, Any] = {
             "nroots": self.nroots,
             "tol": self.tol,
@@ -103,6 +108,7 @@ class Iteration:
         return ritz
 
     def _checked(self) -> dict[str, Any]:
+        self.target.device.release()
         measures = self.target.measure(self.vectors)
         return self.problem | {
             "energies": json_numbers(measures.energies),

@@ -13,21 +13,23 @@ from fulqrum_gpu.tables.graph import StringGraph
 from fulqrum_gpu.tables.workers import cut_runs, expand, int32_rows, offsets, runs
 
 SIDE = 32  # the kernels work on squares of 32 x 32 sums
+STRETCH = 512  # columns whose sums S^2 keeps in shared memory
 _SEGMENT = 512  # alpha strings summed before the result is added to the density matrix
 
 
 class RowLinks(NamedTuple):
-    """Beta links by source row."""
+    """Beta links <other| E_rs |row>, by row."""
 
-    heads: np.ndarray  # (n, 3): source row, first link, links (at most 32)
-    links: np.ndarray  # (n, 2): output row, label << 1 | odd
+    heads: np.ndarray  # (n, 3): row, first link, links
+    links: np.ndarray  # (n, 2): other row, (r * norb + s) << 1 | odd
 
 
 class LabelLists(NamedTuple):
-    """Alpha links by label; those of E_qp are filed under label p * norb + q."""
+    """Alpha links <column| E_pq |source>, by stretch of columns and then by label."""
 
     starts: np.ndarray
-    links: np.ndarray  # (n, 2): output column, source column << 1 | odd
+    labels: int
+    links: np.ndarray  # (n, 2): column, source << 1 | odd
 
 
 class LabelGroups(NamedTuple):
@@ -48,26 +50,26 @@ class Overlaps(NamedTuple):
     ket_start: int
 
 
-def row_links(graph: StringGraph, rows: range, sources: range, *, half: bool) -> RowLinks:
-    """The links E_rs from `sources` to `rows`; with `half`, those with r >= s alone."""
-    links = graph.links(sources, rows, shifted=False)
+def row_links(graph: StringGraph, rows: range, others: range, *, half: bool) -> RowLinks:
+    """With `half`, only the links with r >= s, in runs of at most 32."""
+    links = graph.links(rows, others, shifted=False)
     order = np.flatnonzero(links.q >= links.p) if half else np.arange(len(links.p))
     order = order[np.argsort(links.row[order], kind="stable")]
-    source = links.row[order]
-    _, first, count = cut_runs(runs(source), SIDE, 8)
+    row = links.row[order]
+    _, first, count = cut_runs(runs(row), SIDE if half else 8 * graph.norb**2, 8)
     label = (links.q * graph.norb + links.p) << 1 | links.odd
     return RowLinks(
-        int32_rows(source[first], first, count), int32_rows(links.other[order], label[order])
+        int32_rows(row[first], first, count), int32_rows(links.other[order], label[order])
     )
 
 
 def label_lists(graph: StringGraph, columns: range, sources: range) -> LabelLists:
-    links = graph.links(columns, sources, shifted=False)
-    label = links.q * graph.norb + links.p
-    order = np.argsort(label, kind="stable")
-    starts = offsets(np.bincount(label, minlength=graph.norb**2))
+    links, labels = graph.links(columns, sources, shifted=False), graph.norb**2
+    key = links.row // STRETCH * labels + links.p * graph.norb + links.q
+    order = np.argsort(key, kind="stable")
+    starts = offsets(np.bincount(key, minlength=-(-len(columns) // STRETCH) * labels))
     table = int32_rows(links.row[order], (links.other << 1 | links.odd)[order])
-    return LabelLists(int32_rows(starts).ravel(), table)
+    return LabelLists(int32_rows(starts).ravel(), labels, table)
 
 
 def label_groups(graph: StringGraph, columns: range, sources: range) -> LabelGroups:

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from contextlib import AbstractContextManager
+from typing import Any, TypeVar
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -28,6 +30,10 @@ class Workers:
         pieces = self.count * per_thread if self.count > 1 else 1
         step = max(1, -(-len(span) // (pieces * least))) * least
         return [span[start : start + step] for start in range(0, len(span), step)]
+
+    def limiting_blas(self) -> AbstractContextManager[Any]:
+        """Hold BLAS to this many threads; by itself it takes every core, on every rank."""
+        return threadpool_limits(self.count, user_api="blas")
 
     def close(self) -> None:
         if self._pool is not None:

@@ -1,6 +1,7 @@
 """Cases beyond the dense reference: against PySCF, and the GPU against the CPU."""
 
 import itertools
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -10,6 +11,8 @@ from fulqrum_gpu import GpuConfig, LocalComm, MolecularHamiltonian, TileGPUResid
 from fulqrum_gpu.devices import cpu, cuda
 from fulqrum_gpu.model.generate import generated_problem
 from fulqrum_gpu.model.strings import all_strings
+from fulqrum_gpu.operator.engine import Engine
+from fulqrum_gpu.operator.spin import add_spin_square
 
 
 def operator(hamiltonian, alpha, beta, **options):
@@ -122,3 +125,19 @@ def test_a_block_of_more_than_two_to_the_31_elements():
         dot = op._device.dots(x.reshape(1, -1), y.reshape(-1))[0]
         assert dot == pytest.approx(np.vdot(tail, expected), rel=1e-11)
         del x, y
+
+
+def test_spin_square_across_stretches_of_columns(device):
+    """With (6, 1) electrons S is 5/2 or 7/2, so the two factors together annihilate anything."""
+    hamiltonian = MolecularHamiltonian(np.eye(12), np.zeros((78, 78)))
+    engine = Engine(
+        hamiltonian, all_strings(12, 6), all_strings(12, 1), comm=LocalComm(), device=device
+    )
+    vector = np.random.default_rng(0).normal(size=engine.n_local)
+    with closing(engine), engine.active():
+        x, found = engine.device.xp.asarray(vector), []
+        for spin in (2.5, 3.5):
+            x, source = engine.device.zeros(engine.n_local), x
+            add_spin_square(engine, source, x, 1.0, spin * (spin + 1))
+            found.append(np.abs(engine.device.to_host(x)).max())
+    assert found[0] > 1 and found[1] < 1e-11

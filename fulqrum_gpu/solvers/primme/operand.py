@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -64,8 +65,15 @@ class Operand:
         beta, alpha = np.divmod(local, max(stop - first, 1))
         return (top + beta) * len(self.operator.alpha_strings) + first + alpha
 
-    def activate(self) -> AbstractContextManager[Any]:
-        return self.operator._device.activate() if self.native else nullcontext()
+    @contextmanager
+    def activate(self) -> Iterator[None]:
+        """On the operator's GPU, and with BLAS held to this rank's share of the cores."""
+        with ExitStack() as stack:
+            if self.native:
+                stack.enter_context(self.operator._device.activate())
+            if hasattr(self.operator, "_engine"):
+                stack.enter_context(self.operator._engine.workers.limiting_blas())
+            yield
 
     def apply(self, x: Any, y: Any) -> None:
         if self.native:
