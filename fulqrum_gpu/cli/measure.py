@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from fulqrum_gpu.devices.base import Array, Device
 from fulqrum_gpu.operator.density import density_matrices
@@ -14,6 +13,7 @@ from fulqrum_gpu.operator.engine import Engine
 from fulqrum_gpu.operator.spin import add_spin_square
 from fulqrum_gpu.operator.terms import applies
 from fulqrum_gpu.operator.vectors import fill_noise, gather
+from fulqrum_gpu.tables.workers import limiting_blas
 
 
 def timed(device: Device, work: Callable[[], Any]) -> float:
@@ -79,7 +79,7 @@ def dgemm_rate(engine: Engine) -> float:
     a, c = device.empty(n, n), device.empty(n, n)
     keys = np.random.default_rng(0).integers(2**64, size=(2, n), dtype=np.uint64)
     device.noise(keys[0], keys[1], a.reshape(-1))
-    with threadpool_limits(engine.workers.count, user_api="blas"):
+    with limiting_blas(engine.workers.count):
         seconds = [timed(device, lambda: device.xp.matmul(a, a, out=c)) for _ in range(4)]
     return 2 * n**3 / statistics.median(seconds[1:])
 

@@ -1,10 +1,7 @@
 """A dense solve on the determinants with the lowest diagonal: the start and the preconditioner."""
 
-import functools
-
 import numpy as np
 import scipy.linalg
-from threadpoolctl import ThreadpoolController
 
 from fulqrum_gpu.devices.base import Array
 from fulqrum_gpu.model.memory import require_host_bytes
@@ -12,16 +9,11 @@ from fulqrum_gpu.operator.spin import spin_constant
 from fulqrum_gpu.solvers.target import Target
 from fulqrum_gpu.tables.dense import dense_matrices
 from fulqrum_gpu.tables.diagonal import Diagonal, diagonal_block
+from fulqrum_gpu.tables.workers import limiting_blas
 
 CORE_SIZE = 500
 _ROW_ELEMENTS = 1 << 18  # of the diagonal, looked at in one go
 _LEAST_GAP = 0.01  # in the preconditioner's denominators, as a share of the core's spectrum
-
-
-@functools.cache
-def blas_threads() -> ThreadpoolController:
-    """Kept, since finding the loaded libraries takes 10 ms."""
-    return ThreadpoolController().select(user_api="blas")
 
 
 def core_size(nroots: int, dimension: int) -> int:
@@ -44,7 +36,7 @@ class Core:
         spectrum = None
         if engine.team.rank == 0:
             # At this size BLAS threads gain nothing, and on a busy machine they wait on each other.
-            with blas_threads().limit(limits=1 if size <= CORE_SIZE else None):
+            with limiting_blas(1 if size <= CORE_SIZE else engine.workers.count):
                 spectrum = self._solve(target, rows, columns)
         #: Ascending, with the eigenvectors in columns.
         self.values, self.vectors = engine.team.broadcast(spectrum)

@@ -19,13 +19,14 @@ from fulqrum_gpu.operator.options import require_same
 from fulqrum_gpu.parallel.team import Team
 from fulqrum_gpu.parallel.world import world
 from fulqrum_gpu.solvers.choice import SOLVERS, choose_solver, least_vectors
-from fulqrum_gpu.solvers.core import Core, blas_threads, core_size
+from fulqrum_gpu.solvers.core import Core, core_size
 from fulqrum_gpu.solvers.guess import Guess, open_checkpoint, open_guess
 from fulqrum_gpu.solvers.iterate import Iteration
 from fulqrum_gpu.solvers.progress import Progress, catching_signals
 from fulqrum_gpu.solvers.result import Result
 from fulqrum_gpu.solvers.start import starting_vectors
 from fulqrum_gpu.solvers.target import Penalty, Target
+from fulqrum_gpu.tables.workers import limiting_blas
 
 _SPIN_TOLERANCE = 0.01
 
@@ -136,7 +137,7 @@ def run(
                 start = open_guess(team, guess, strings)
         vectors = least_vectors(settings.nroots, squared_penalty=bool(penalty and penalty.squared))
         engine = Engine(hamiltonian, *strings, vectors=vectors, **options)
-        blas = blas_threads().limit(limits=engine.workers.count)
+        blas = limiting_blas(engine.workers.count)
         with engine.closing_on_error(), engine.active(), blas:
             target = Target(engine, penalty)
             progress = Progress(

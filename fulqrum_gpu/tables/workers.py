@@ -1,12 +1,13 @@
 """Host threads for compiled functions, and the index arithmetic that all tables share."""
 
+import functools
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 import numpy as np
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -31,14 +32,21 @@ class Workers:
         step = max(1, -(-len(span) // (pieces * least))) * least
         return [span[start : start + step] for start in range(0, len(span), step)]
 
-    def limiting_blas(self) -> AbstractContextManager[Any]:
-        """Hold BLAS to this many threads; by itself it takes every core, on every rank."""
-        return threadpool_limits(self.count, user_api="blas")
-
     def close(self) -> None:
         if self._pool is not None:
             self._pool.shutdown()
             self._pool = None
+
+
+@functools.cache
+def _blas() -> ThreadpoolController:
+    """Kept, since finding the loaded libraries takes 10 ms."""
+    return ThreadpoolController().select(user_api="blas")
+
+
+def limiting_blas(threads: int) -> AbstractContextManager[Any]:
+    """Hold BLAS to this many threads; by itself it takes every core, on every rank."""
+    return _blas().limit(limits=threads)
 
 
 def offsets(counts: np.ndarray) -> np.ndarray:

@@ -23,7 +23,7 @@ def test_the_bundled_molecule_under_mpirun(mpirun, tmp_path, device):
     out = tmp_path / "water.npz"
     flags = ["--rdm", 2, "--out", out, "--json", "--device", device, "--grid", "3x1"]
     done = mpirun(3, ROOT / "scripts" / "run_solve.py", *flags)
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 0 and done.stdout.count("\n") == 1, done.stdout + done.stderr
     report = json.loads(done.stdout)
     assert report["energies"] == pytest.approx([ENERGY], abs=1e-8) and report["converged"]
     assert (report["dimension"], report["ranks"], report["device"]) == (90_000, 3, device)
