@@ -15,13 +15,14 @@ from fulqrum_gpu.operator.options import require_same
 from fulqrum_gpu.operator.spin import add_spin_square
 from fulqrum_gpu.operator.vectors import to_device
 from fulqrum_gpu.solvers.choice import choose_solver, least_vectors
-from fulqrum_gpu.solvers.core import Core, blas_threads, core_size
+from fulqrum_gpu.solvers.core import Core, core_size
 from fulqrum_gpu.solvers.iterate import Iteration
 from fulqrum_gpu.solvers.progress import Progress
 from fulqrum_gpu.solvers.result import Result
 from fulqrum_gpu.solvers.solve import Settings
 from fulqrum_gpu.solvers.start import starting_vectors
 from fulqrum_gpu.solvers.target import Penalty, Target
+from fulqrum_gpu.tables.workers import limiting_blas
 
 #: The orbitals' irreps, and the state's if it is given.
 Symmetry = tuple[np.ndarray, int | None]
@@ -73,7 +74,7 @@ class ActiveSpace:
     ) -> tuple[Result, str | None]:
         """The states, and why they have not converged, or None. The result shares the engine."""
         engine, nroots, tol = self.engine, settings.nroots, settings.tol
-        with engine.active(), blas_threads().limit(limits=engine.workers.count):
+        with engine.active(), limiting_blas(engine.workers.count):
             settings.check(engine.dimension)
             require_same(engine.team, {"solver settings": (settings, len(starts))})
             if hamiltonian is not engine.terms.hamiltonian:
