@@ -84,7 +84,7 @@ def _primme() -> Finding:
     if why := primme_status(gpu=False):
         return "PRIMME", ABSENT, f"{why}; until then Davidson solves"
     why = primme_status(gpu=True)
-    return "PRIMME", OK, f"host only: {why}" if why else "host and GPU"
+    return "PRIMME", OK, f"host only: {why}" if why else "built for host and GPU"
 
 
 def _product(comm: Any) -> Finding:

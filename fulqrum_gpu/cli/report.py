@@ -18,7 +18,7 @@ def aligned(rows: Iterable[Sequence[str]], *, right: bool = False) -> str:
 @contextmanager
 def own_standard_output() -> Iterator[None]:
     """Send to standard error what C libraries, NCCL for one, print on standard output."""
-    if sys.stdout is None or sys.stdout is not sys.__stdout__:
+    if sys.__stdout__ is None or sys.stdout is not sys.__stdout__:
         yield
         return
     sys.stdout.flush()

@@ -3,6 +3,7 @@
 import argparse
 import json
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from fulqrum_gpu.log import log
 from fulqrum_gpu.parallel.team import Team
 from fulqrum_gpu.solvers import solve
 from fulqrum_gpu.solvers.choice import SOLVERS
+from fulqrum_gpu.solvers.progress import catching_signals
 from fulqrum_gpu.solvers.result import Result
 from fulqrum_gpu.solvers.storage import json_numbers, require_savable
 
@@ -59,11 +61,19 @@ def _check_outputs(args: argparse.Namespace, team: Team) -> None:
                 require_writable(getattr(args, flag))
     if args.plot is not None and team.rank == 0:
         plot.check(args.plot)
+    if args.rdm and args.out is None:
+        log.info("without --out, the density matrices are computed but not kept")
     if args.save is not None:
         require_savable(team, as_folder(args.save))
 
 
 def run(args: argparse.Namespace, comm: Any, team: Team) -> int:
+    # With a checkpoint, neither signal may cost the results while they are read or written.
+    with catching_signals(args.checkpoint is not None):
+        return _run(args, comm, team)
+
+
+def _run(args: argparse.Namespace, comm: Any, team: Team) -> int:
     began = time.perf_counter()
     _check_outputs(args, team)
     hamiltonian, alpha, beta = inputs.read_problem(args, team)
@@ -77,10 +87,11 @@ def run(args: argparse.Namespace, comm: Any, team: Team) -> int:
         hamiltonian, (alpha, beta), settings, args.guess, args.checkpoint, options
     )
     with result, team.together():
-        # The energies come first, whatever happens to the files.
+        # The energies come first, and neither they nor the files depend on the other's writing.
         report = _as_json(result, time.perf_counter() - began) if args.json else _as_text(result)
         if team.rank == 0:
-            print(report, flush=True)
+            with suppress(OSError):  # the text stays buffered, and fails again at the end
+                print(report, flush=True)
         if args.save is not None:
             result.save(args.save)
         arrays = _density_matrices(result, args.rdm)

@@ -22,7 +22,6 @@ from fulqrum_gpu.solvers.result import Result
 from fulqrum_gpu.solvers.solve import Settings
 from fulqrum_gpu.solvers.start import starting_vectors
 from fulqrum_gpu.solvers.target import Penalty, Target
-from fulqrum_gpu.tables.workers import limiting_blas
 
 #: The orbitals' irreps, and the state's if it is given.
 Symmetry = tuple[np.ndarray, int | None]
@@ -74,7 +73,7 @@ class ActiveSpace:
     ) -> tuple[Result, str | None]:
         """The states, and why they have not converged, or None. The result shares the engine."""
         engine, nroots, tol = self.engine, settings.nroots, settings.tol
-        with engine.active(), limiting_blas(engine.workers.count):
+        with engine.active(), engine.limiting_blas():
             settings.check(engine.dimension)
             require_same(engine.team, {"solver settings": (settings, len(starts))})
             if hamiltonian is not engine.terms.hamiltonian:
@@ -91,7 +90,7 @@ class ActiveSpace:
             for x, start in zip(iteration.vectors, starts, strict=False):
                 x[...] = self._block(start) * sector.mask if sector else self._block(start)
             starting_vectors(target, core, iteration.vectors, len(starts), tol, guard=guard)
-            facts, why = iteration.run()
+            facts, why = iteration.run(searching=guard)
             if sector and min(target.norm(x * sector.mask) for x in iteration.vectors) < 0.99:
                 raise ValueError("states of this wfnsym lie too high to be found without a ci0")
             return Result(engine, iteration.vectors, facts), why

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict
 from typing import Any
 
@@ -23,7 +23,9 @@ from fulqrum_gpu.parallel.team import Team
 from fulqrum_gpu.parallel.transports import TRANSPORTS, Transport, choose_transport
 from fulqrum_gpu.parallel.world import abort_on_lone_errors, world
 from fulqrum_gpu.tables.symmetry import find_irreps
+from fulqrum_gpu.tables.workers import limiting_blas
 
+_THREADED_BLAS = 1 << 21
 _QUICK_STRINGS = 50_000  # beyond this, a job that clearly cannot fit is refused without a plan
 
 
@@ -230,6 +232,17 @@ class Engine:
         return memory["tables"] + bool(self.executor.timing) * (
             memory["exchange"] + memory["scratch"]
         )
+
+    def spare_bytes(self) -> int:
+        """Collective. What this rank can allocate beside all that a product needs."""
+        memory = self.memory()
+        pending = sum(memory.values()) - memory["vectors"] - self.resident_bytes()
+        return self.measure_memory() - pending
+
+    def limiting_blas(self) -> AbstractContextManager[Any]:
+        """Only long host vectors gain from BLAS threads, which spin while they wait."""
+        long = self.device.name == "cpu" and self.n_local >= _THREADED_BLAS
+        return limiting_blas(self.workers.count if long else 1)
 
     def reset_cache(self) -> None:
         self.executor.buffers.clear()

@@ -81,7 +81,7 @@ def require_same(team: Team, facts: dict[str, Any]) -> None:
             if theirs[name] != value:
                 raise ValueError(
                     f"ranks 0 and {rank} were given different {name} "
-                    f"({str(value)[:16]} and {str(theirs[name])[:16]})"
+                    f"({str(value)[:64]} and {str(theirs[name])[:64]})"
                 )
 
 

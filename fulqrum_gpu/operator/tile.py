@@ -1,5 +1,6 @@
 """The public operator."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -13,7 +14,14 @@ from fulqrum_gpu.log import size_text
 from fulqrum_gpu.operator.density import density_matrices
 from fulqrum_gpu.operator.engine import Engine
 from fulqrum_gpu.operator.plan import DoesNotFit
-from fulqrum_gpu.operator.vectors import checked_output, checked_vector, gather, on_gpu, to_device
+from fulqrum_gpu.operator.vectors import (
+    checked_output,
+    checked_vector,
+    differs_between_ranks,
+    gather,
+    on_gpu,
+    to_device,
+)
 from fulqrum_gpu.parallel.schedule import needed
 from fulqrum_gpu.tables.diagonal import diagonal_block
 
@@ -104,6 +112,7 @@ class TileGPUResidentHamiltonian(SymmetricOperator):
         self.construction_timing = dict(engine.timing)
         #: Seconds of the last product (wall, compute, exchange and each term) and bytes moved.
         self.last_timing: dict[str, float] = {}
+        self._differed = False
         self._diagonal: np.ndarray | None = None
 
     def matvec_local(self, v_local: Any, out: Any = None) -> Any:
@@ -121,8 +130,24 @@ class TileGPUResidentHamiltonian(SymmetricOperator):
                 out[...] = y.reshape(out.shape)
         return y.reshape(v_local.shape) if out is None else out
 
+    def matvec(self, x: Any) -> np.ndarray:
+        with self._engine.active():  # so that SciPy's own refusals reach every rank
+            return super().matvec(x)
+
+    def matmat(self, X: Any) -> np.ndarray:
+        with self._engine.active():
+            return super().matmat(X)
+
     def _product(self, vector: np.ndarray) -> np.ndarray:
-        return self.gather(self.matvec_local(self.scatter(vector)))
+        block = self.scatter(vector)
+        # ARPACK's unseeded start differs between ranks, but it keeps only that vector's product.
+        differed, self._differed = self._differed, differs_between_ranks(self._team, vector)
+        if self._differed:
+            cause = "op @ v needs the same v on every rank (seed a random one, or pass v0)"
+            if differed:
+                raise ValueError(f"{cause}, and the ranks' vectors differ again")
+            warnings.warn(f"{cause}; each block is its own rank's", RuntimeWarning, stacklevel=2)
+        return self.gather(self.matvec_local(block))
 
     def scatter(self, v: Any) -> Array:
         """This rank's block of a whole vector, as a flat copy."""

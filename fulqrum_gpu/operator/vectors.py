@@ -6,6 +6,7 @@ import numpy as np
 
 from fulqrum_gpu.devices.base import Array
 from fulqrum_gpu.operator.engine import Engine
+from fulqrum_gpu.parallel.team import Team
 
 
 def on_gpu(array: Any) -> bool:
@@ -53,6 +54,15 @@ def checked_output(engine: Engine, out: Any, vector: Array) -> bool:
         return False
     to_device(engine, out)
     return not engine.device.xp.may_share_memory(out, vector)
+
+
+def differs_between_ranks(team: Team, vector: np.ndarray) -> bool:
+    """Collective. Whether the ranks' copies of a whole vector differ by more than rounding."""
+    if team.size == 1:
+        return False
+    weights = np.random.default_rng(0).normal(size=len(vector))
+    marks = np.array(team.gather((vector @ weights, np.linalg.norm(vector))))
+    return bool(np.ptp(marks, axis=0).max() > 1e-10 * marks[:, 1].max())
 
 
 def gather(engine: Engine, block: Array) -> np.ndarray:

@@ -120,7 +120,10 @@ class Team:
         if self.in_process:
             self.comm.fail(cause)
         elif self.size > 1:
-            traceback.print_exception(error)
+            if isinstance(error, KeyboardInterrupt):
+                cause = f"rank {self.rank} was interrupted, perhaps because another one died"
+            else:
+                traceback.print_exception(error)
             print(f"fulqrum_gpu: {cause}", file=sys.stderr, flush=True)
             self.comm.Abort(1)
         error._shared_by = self.size  # type: ignore[attr-defined]

@@ -45,10 +45,7 @@ def choose_solver(engine: Engine, wanted: str, gpu_basis: bool | None, nroots: i
     host_basis = on_gpu and gpu_basis is False
     if host_basis and wanted == "davidson":
         raise ValueError("Davidson keeps its basis on the GPU; only PRIMME takes --gpu-eigsh 0")
-    memory = engine.memory()
-    free = (
-        engine.measure_memory() + engine.resident_bytes() + memory["vectors"] - sum(memory.values())
-    )
+    free = engine.spare_bytes()
     largest = min(largest_basis(nroots), engine.dimension - 1)
 
     def fitting(vectors: Callable[[int], float], least: int, room: float) -> int:

@@ -9,12 +9,12 @@ import numpy as np
 
 from fulqrum_gpu.devices.base import Array
 from fulqrum_gpu.log import log
-from fulqrum_gpu.solvers.choice import Choice
+from fulqrum_gpu.solvers import search
+from fulqrum_gpu.solvers.choice import Choice, largest_basis
 from fulqrum_gpu.solvers.core import Core
 from fulqrum_gpu.solvers.davidson import run_davidson
 from fulqrum_gpu.solvers.primme import run_primme
 from fulqrum_gpu.solvers.progress import Progress
-from fulqrum_gpu.solvers.ritz import Ritz
 from fulqrum_gpu.solvers.storage import json_numbers, save_states
 from fulqrum_gpu.solvers.target import Target
 
@@ -39,85 +39,108 @@ class Iteration:
     problem: dict[str, Any]  # what identifies it in a manifest
 
     def __post_init__(self) -> None:
-        rows = self.choice.basis if self.choice.solver == "davidson" else self.nroots
-        self._room = self.target.device.empty(rows, self.target.engine.n_local)
+        #: The start before `run`, and the states after it.
+        self.vectors: Array = self.target.device.empty(self.nroots, self.target.engine.n_local)
 
-    @property
-    def vectors(self) -> Array:
-        """The start before `run`, and the states after it."""
-        return self._room[: self.nroots]
+    def _left(self) -> int | None:
+        """The products that the cap leaves, less those that check the result."""
+        return self.max_matvecs and self.max_matvecs - self.target.matvecs - self.nroots
 
-    def run(self) -> tuple[dict[str, Any], str | None]:
+    def run(self, *, searching: bool) -> tuple[dict[str, Any], str | None]:
         """The facts of the result, and why it has not converged, or None."""
-        target, progress, retries = self.target, self.progress, 0
+        progress, retries, written = self.progress, 0, 0.0
         while True:
-            # The cap leaves room for the products that check the result.
-            left = self.max_matvecs and self.max_matvecs - target.matvecs - self.nroots
+            progress.begin_leg(written)
+            left = self._left()
             iterate = self.choice.solver != "direct" and (left is None or left > self.nroots)
-            ritz = self._leg(left) if iterate else None
-            if ritz is not None and progress.pause == "checkpoint" and not ritz.converged:
-                progress.begin_leg(self._save(self._checked()))
-                continue
-            facts = self._checked()
-            again = ritz is not None and ritz.converged and progress.pause in (None, "checkpoint")
-            if facts["converged"] or not again or retries == _RETRIES:
+            passed = iterate and self._leg(left)
+            facts, values = self._checked()
+            if facts["converged"]:
+                missed: bool | None = False
+                if searching and search.crowded(self.core, values):
+                    missed = self._search(facts, values)
+                if missed:
+                    progress.forget()
+                    continue
+                facts |= {"matvecs": self.target.matvecs, "searched": missed is not None}
+                self._save(facts)
+                return facts, None
+            written, retries = self._save(facts), retries + passed
+            stopped = progress.pause in ("SIGTERM", "stall") or retries > _RETRIES
+            if stopped or not (passed or progress.pause == "checkpoint"):
                 break
-            retries += 1
-            progress.begin_leg(0.0)
-        self._save(facts)
-        if len(self._room) > self.nroots:
-            target.device.release()
-            self._room = self.vectors.copy()
-        if facts["converged"]:
-            return facts, None
         if progress.pause == "SIGTERM":
             return facts, "SIGTERM arrived"
-        if self.max_matvecs and target.matvecs + 2 * self.nroots >= self.max_matvecs:
+        if (left := self._left()) is not None and left <= self.nroots:
             return facts, f"the limit of {self.max_matvecs} products (max_matvecs) was reached"
         return facts, "the solver stalled, perhaps at the limit of double precision"
 
-    def _leg(self, max_matvecs: int | None) -> Ritz:
-        target, engine = self.target, self.target.engine
-        engine.device.release()
-        common: dict[str, Any] = {
-            "nroots": self.nroots,
-            "tol": self.tol,
-            "max_matvecs": max_matvecs,
-        }
-        common["on_iteration"] = self.progress
+    def _leg(self, max_matvecs: int | None) -> bool:
+        """Run the solver until it stops; say whether its own residuals have passed."""
+        target, engine, device = self.target, self.target.engine, self.target.device
+        common: dict[str, Any] = {"nroots": self.nroots, "tol": self.tol}
+        common |= {"max_matvecs": max_matvecs, "on_iteration": self.progress}
+        device.release()
         if self.choice.solver == "davidson":
-            return run_davidson(target, self.core.precondition, self._room, **common)
+            room = device.empty(self.choice.basis, engine.n_local)
+            room[: self.nroots], self.vectors = self.vectors, None
+            device.release()
+            ritz = run_davidson(target, self.core.precondition, room, **common)
+            device.release()
+            self.vectors = ritz.vectors.copy()
+            return ritz.converged
         common |= {"n_global": engine.dimension, "basis": self.choice.basis}
         if not self.choice.host_basis:
-            return run_primme(
-                engine.team, target.apply, self.core.precondition, self._room, **common
-            )
+            calls = target.apply, self.core.precondition
+            return run_primme(engine.team, *calls, self.vectors, **common).converged
 
         def from_host(function: Any) -> Any:
             def call(x: np.ndarray, out: np.ndarray, *rest: float) -> None:
-                y = engine.device.empty(engine.n_local)
-                function(engine.device.xp.asarray(x), y, *rest)
-                out[:] = engine.device.to_host(y)
+                y = device.empty(engine.n_local)
+                function(device.xp.asarray(x), y, *rest)
+                out[:] = device.to_host(y)
 
             return call
 
         calls = from_host(target.apply), from_host(self.core.precondition)
-        ritz = run_primme(engine.team, *calls, engine.device.to_host(self._room), **common)
-        for x, found in zip(self._room, ritz.vectors, strict=True):
-            x[...] = engine.device.xp.asarray(found)
-        return ritz
+        ritz = run_primme(engine.team, *calls, device.to_host(self.vectors), **common)
+        for x, found in zip(self.vectors, ritz.vectors, strict=True):
+            x[...] = device.xp.asarray(found)
+        return ritz.converged
 
-    def _checked(self) -> dict[str, Any]:
+    def _checked(self) -> tuple[dict[str, Any], np.ndarray]:
+        """The facts of the present vectors, and their values with the penalty."""
         self.target.device.release()
         measures = self.target.measure(self.vectors)
-        return self.problem | {
+        facts = {
             "energies": json_numbers(measures.energies),
             "residual_norms": json_numbers(measures.residual_norms),
             "spin_square": json_numbers(measures.spin_square),
             "converged": bool(measures.residual_norms.max() < self.tol),
+            "searched": False,
             "matvecs": self.target.matvecs,
             "solver": self.choice.solver,
         }
+        return self.problem | facts, measures.values
+
+    def _search(self, facts: dict[str, Any], values: np.ndarray) -> bool | None:
+        """Whether a missed state has replaced the highest root; None if that stays open."""
+        engine, left = self.target.engine, self._left()
+        self.target.device.release()
+        fitting = int(engine.spare_bytes() // max(1, 16 * engine.n_local))
+        basis = min(largest_basis(1), engine.dimension - self.nroots, *engine.team.gather(fitting))
+        if basis < search.LEAST_BASIS or (left is not None and left < 1):
+            return None
+        self._save(facts)
+        if engine.team.rank == 0:
+            log.info("the spectrum is crowded: looking for a state that was missed")
+        missed = search.search_below(
+            self.target, self.core, self.vectors, values, tol=self.tol, basis=basis,
+            max_matvecs=left, interrupted=self.progress.terminated,
+        )  # fmt: skip
+        if missed is not None and engine.team.rank == 0:
+            log.info("found a lower state" if missed else "found none")
+        return missed
 
     def _save(self, facts: dict[str, Any]) -> float:
         """Write the checkpoint, if there is one, and give the seconds taken."""
@@ -128,11 +151,8 @@ class Iteration:
             save_states(engine, self.checkpoint, self.vectors, facts)
         except OSError as error:  # a full disk should not cost the solve too
             if engine.team.rank == 0:
-                log.warning(
-                    "checkpoint %s was not written, and the last good one stands: %s",
-                    self.checkpoint,
-                    error,
-                )
+                text = "checkpoint %s was not written, and the last good one stands: %s"
+                log.warning(text, self.checkpoint, error)
         else:
             if engine.team.rank == 0:
                 log.info("checkpoint written to %s", self.checkpoint)

@@ -19,13 +19,22 @@ _LEAST_LEG = 4  # iterations between timed checkpoints, so that the solve always
 _DEFAULT_SECONDS, _DEFAULT_LEG, _DEFAULT_WRITES = 60.0, 40, 20
 
 
+class _Caught(set[int]):
+    def __call__(self, number: int, _: object) -> None:
+        self.add(number)
+
+
 @contextmanager
 def catching_signals(enabled: bool) -> Iterator[set[int]]:
-    """Note SIGTERM and SIGUSR1 in a set instead of dying; only the main thread can."""
-    caught: set[int] = set()
+    """Note SIGTERM and SIGUSR1 in a set instead of dying; only the main thread can.
+
+    An inner use shares the set of an outer one.
+    """
+    outer = signal.getsignal(signal.SIGUSR1)
+    caught = outer if enabled and isinstance(outer, _Caught) else _Caught()
     enabled = enabled and threading.current_thread() is threading.main_thread()
     numbers = (signal.SIGTERM, signal.SIGUSR1) if enabled else ()
-    previous = {n: signal.signal(n, lambda number, _: caught.add(number)) for n in numbers}
+    previous = {number: signal.signal(number, caught) for number in numbers}
     try:
         yield caught
     finally:
@@ -41,10 +50,14 @@ class Progress:
     ) -> None:
         """`signals` is None where there is no checkpoint."""
         self._target, self._tol, self._signals, self._interval = target, tol, signals, interval
+        self.history: list[dict[str, Any]] = []
+        self.forget()
+        self.begin_leg(0.0)
+
+    def forget(self) -> None:
+        """Measure progress afresh."""
         self._best = np.full(2, np.inf)  # the sum of the values, and of the residuals' logarithms
         self._idle = 0
-        self.history: list[dict[str, Any]] = []
-        self.begin_leg(0.0)
 
     def begin_leg(self, write_seconds: float) -> None:
         self.pause: str | None = None  # "stall", "checkpoint" or "SIGTERM"
@@ -77,6 +90,12 @@ class Progress:
             self._signals.discard(signal.SIGUSR1 if mine[1] else 0)
             self.pause = "SIGTERM" if ending else "checkpoint" if asked or due else self.pause
         return self.pause is not None
+
+    def terminated(self) -> bool:
+        """Collective. Whether SIGTERM has reached any rank."""
+        if self._signals is None:
+            return False
+        return bool(self._target.engine.team.sum(signal.SIGTERM in self._signals))
 
     def _due(self) -> bool:
         seconds, iterations = self._interval, _LEAST_LEG

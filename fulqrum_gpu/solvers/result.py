@@ -12,10 +12,18 @@ from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.model.memory import require_host_bytes
 from fulqrum_gpu.operator.density import density_matrices, string_weights
 from fulqrum_gpu.operator.engine import Engine
+from fulqrum_gpu.operator.options import require_same
 from fulqrum_gpu.operator.vectors import gather
 from fulqrum_gpu.parallel.team import Team
 from fulqrum_gpu.parallel.world import world
-from fulqrum_gpu.solvers.storage import open_states, place_pieces, row_slabs, save_states, slab
+from fulqrum_gpu.solvers.storage import (
+    open_states,
+    place_pieces,
+    require_savable,
+    row_slabs,
+    save_states,
+    slab,
+)
 
 
 class Determinants(NamedTuple):
@@ -52,8 +60,9 @@ class Result:
         self.solver: str = facts["solver"]
         self.run_record = engine.record()
 
-    def _vector(self, root: int) -> Array:
+    def _vector(self, root: int, **arguments: Any) -> Array:
         require_count("root", root, 0)
+        require_same(self._engine.team, {"roots": root, **arguments})
         if root >= len(self.energies):
             raise ValueError(f"there is no root {root}: the result holds {len(self.energies)}")
         return self._vectors[root]
@@ -90,7 +99,7 @@ class Result:
         engine = self._engine
         with engine.active():
             require_count("count", count, 1)
-            x = self._vector(root)
+            x = self._vector(root, counts=count)
             # They lie in the rows and the columns that have the largest maxima.
             a, b = (np.sort(np.argsort(-sizes, kind="stable")[:count]) for sizes in self._maxima(x))
             places = engine.device.xp.asarray((b[:, None] * len(engine.columns) + a).ravel())
@@ -110,7 +119,7 @@ class Result:
         engine, lists = self._engine, []
         with engine.active():
             require_number("threshold", threshold, 0, np.inf, open_low=False)
-            x = self._vector(root)
+            x = self._vector(root, thresholds=threshold)
             maxima, weights = self._maxima(x), string_weights(engine, x)
             for spin, span in enumerate((engine.columns, engine.rows)):
                 hits = np.zeros(len(weights[spin]))
@@ -122,6 +131,7 @@ class Result:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a folder that `load_result` opens on any rank count and device."""
         with self._engine.active():
+            require_savable(self._engine.team, as_folder(path))
             save_states(self._engine, as_folder(path), self._vectors, self._facts)
 
     def close(self) -> None:
@@ -163,5 +173,5 @@ def load_result(path: str | os.PathLike[str], **operator_options: Any) -> Result
 #: What a manifest says about the states, beside their layout.
 FACTS = (
     *("integrals", "spin_penalty", "energies", "residual_norms", "spin_square"),
-    *("converged", "matvecs", "solver"),
+    *("converged", "searched", "matvecs", "solver"),
 )

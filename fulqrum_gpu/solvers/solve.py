@@ -26,7 +26,6 @@ from fulqrum_gpu.solvers.progress import Progress, catching_signals
 from fulqrum_gpu.solvers.result import Result
 from fulqrum_gpu.solvers.start import starting_vectors
 from fulqrum_gpu.solvers.target import Penalty, Target
-from fulqrum_gpu.tables.workers import limiting_blas
 
 _SPIN_TOLERANCE = 0.01
 
@@ -119,6 +118,8 @@ def run(
             settings.check(len(alpha) * len(beta))
             given = {"guesses": guess is not None, "checkpoints": checkpoint is not None}
             require_same(team, {f"values of {k}": v for k, v in asdict(settings).items()} | given)
+            if settings.checkpoint_interval is not None and checkpoint is None:
+                raise ValueError("checkpoint_interval was given without a checkpoint")
             penalty = None
             if settings.spin_sq is not None:
                 nelec = alpha.nelec, beta.nelec
@@ -137,14 +138,13 @@ def run(
                 start = open_guess(team, guess, strings)
         vectors = least_vectors(settings.nroots, squared_penalty=bool(penalty and penalty.squared))
         engine = Engine(hamiltonian, *strings, vectors=vectors, **options)
-        blas = limiting_blas(engine.workers.count)
-        with engine.closing_on_error(), engine.active(), blas:
+        with engine.closing_on_error(), engine.active(), engine.limiting_blas():
             target = Target(engine, penalty)
             progress = Progress(
                 target, settings.tol, signals if checkpoint else None, settings.checkpoint_interval
             )
             result, why = _solve(target, settings, start, progress, checkpoint, problem)
-            terminated = bool(engine.team.sum(signal.SIGTERM in signals))
+            terminated = progress.terminated()
             warn_of_misses(result, why, settings)
     return result, terminated
 
@@ -171,7 +171,8 @@ def _solve(
     # States of this very problem have been through the guard already.
     guard = start is None or bool(start.differences(engine.strings, problem))
     starting_vectors(target, core, iteration.vectors, guessed, tol, guard=guard)
-    facts, why = iteration.run()
+    settled = start is not None and not guard and start.nroots >= nroots and start.facts["searched"]
+    facts, why = iteration.run(searching=not settled)
     result = Result(engine, iteration.vectors, facts)
     result.run_record["reasons"]["solver"] = choice.reason
     result.run_record |= {
@@ -191,6 +192,13 @@ def _solve(
 
 
 def warn_of_misses(result: Result, why: str | None, settings: Settings) -> None:
+    if why is None and not result._facts["searched"]:
+        warnings.warn(
+            "the roots have converged, but states lie close, and the search for a missed one ran "
+            "out of products or of memory, or was stopped",
+            RuntimeWarning,
+            stacklevel=4,
+        )
     if why is not None:
         warnings.warn(
             f"not converged: {why}. The residual norm is {result.residual_norms.max():.2e} and the "

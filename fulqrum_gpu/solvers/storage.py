@@ -2,16 +2,20 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import Any
 
 import numpy as np
 
 from fulqrum_gpu.devices.base import Array
 from fulqrum_gpu.formats import states
+from fulqrum_gpu.formats.atomic import PARTIAL
 from fulqrum_gpu.formats.states import Piece, SavedStates
 from fulqrum_gpu.model.strings import StringSet
 from fulqrum_gpu.operator.engine import Engine
+from fulqrum_gpu.operator.options import require_same
 from fulqrum_gpu.parallel.team import Team
 
 _SLAB = 1 << 23  # elements that pass through the host at a time
@@ -65,14 +69,24 @@ def place_pieces(
 
 
 def require_savable(team: Team, folder: Path) -> None:
-    for rank in range(min(team.size, 2)):  # rank 0 first, so that its message is the one given
-        with team.together():
-            if min(team.rank, 1) == rank:
-                states.require_usable(folder)
+    """Raise ValueError unless all ranks can write to one and the same folder."""
+    require_same(team, {"paths": str(folder)})
+    with team.together():
+        if team.rank == 0:
+            states.require_usable(folder)
+    if team.size == 1:
+        return
+    with ExitStack() as stack, team.together():
+        place, probe = folder if folder.exists() else folder.parent, None
+        if team.rank == 0:
+            probe = stack.enter_context(NamedTemporaryFile(dir=place, prefix=".", suffix=PARTIAL))
+        if not (place / Path(team.broadcast(probe and probe.name)).name).exists():
+            raise ValueError(f"{folder} must be on a file system that all ranks share")
 
 
 def open_states(team: Team, folder: Path) -> SavedStates:
     with team.together():
+        require_same(team, {"paths": str(folder)})
         saved = SavedStates.open(folder)
         saved.verify(team.rank, team.size)
     return saved
@@ -85,7 +99,6 @@ def save_states(engine: Engine, folder: Path, vectors: Array, facts: dict[str, A
     try:
         with team.together():
             if team.rank == 0:
-                states.require_usable(folder)
                 generation = states.new_generation(folder)
             target = folder / team.broadcast(generation and generation.name)
             entry = None

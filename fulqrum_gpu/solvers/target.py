@@ -47,7 +47,8 @@ class Penalty:
 class Measures:
     """Of normalised vectors, one entry for each."""
 
-    energies: np.ndarray  # without the penalty
+    values: np.ndarray  # with the penalty
+    energies: np.ndarray  # without it
     residual_norms: np.ndarray  # with it
     spin_square: np.ndarray  # NaN for unrestricted integrals
 
@@ -94,13 +95,13 @@ class Target:
         self.device.combine([[factor]], x[None], x[None])
 
     def measure(self, vectors: Array) -> Measures:
-        """Normalise the vectors, and judge each by a fresh product."""
+        """Normalise the vectors, judge each by a fresh product, and sort them by value."""
         y = self.device.empty(self.engine.n_local)
-        energies, residuals, spins = np.full((3, len(vectors)), np.nan)
+        values, energies, residuals, spins = table = np.full((4, len(vectors)), np.nan)
         for root, x in enumerate(vectors):
             self.scale(x, 1 / self.norm(x))
             self.apply(x, y)
-            energies[root] = self.dots(x[None], y)[0]
+            values[root] = energies[root] = self.dots(x[None], y)[0]
             self.device.combine([[-energies[root]]], x[None], y[None], 1.0)
             residuals[root] = self.norm(y)
             if self.engine.terms.hamiltonian.restricted:
@@ -112,4 +113,7 @@ class Target:
                 if self.penalty:
                     paid = self.norm(y) ** 2 if self.penalty.squared else excess
                     energies[root] -= self.penalty.shift * paid
-        return Measures(energies, residuals, spins)
+        order = np.argsort(values, kind="stable")
+        if (np.diff(order) < 0).any():
+            self.device.combine(np.eye(len(order))[order], vectors, vectors)
+        return Measures(*table[:, order])

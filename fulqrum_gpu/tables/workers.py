@@ -1,6 +1,7 @@
 """Host threads for compiled functions, and the index arithmetic that all tables share."""
 
 import functools
+import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
@@ -46,7 +47,7 @@ def _blas() -> ThreadpoolController:
 
 def limiting_blas(threads: int) -> AbstractContextManager[Any]:
     """Hold BLAS to this many threads; by itself it takes every core, on every rank."""
-    return _blas().limit(limits=threads)
+    return _blas().limit(limits=min(threads, len(os.sched_getaffinity(0))))
 
 
 def offsets(counts: np.ndarray) -> np.ndarray:

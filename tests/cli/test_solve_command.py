@@ -1,4 +1,6 @@
 import json
+import signal
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -6,6 +8,7 @@ import pytest
 
 from fulqrum_gpu import read_fcidump
 from fulqrum_gpu.solvers.primme import primme_status
+from fulqrum_gpu.solvers.result import Result
 
 ROOT = Path(__file__).resolve().parents[2]
 WATER = ROOT / "examples" / "water"
@@ -112,3 +115,21 @@ def test_published_energies_on_four_ranks_with_primme(mpirun, data_dir, molecule
     files = ["--fcidump", folder / "fcidump.txt", "--alpha-dets", folder / "1em3-alpha.txt"]
     done = mpirun(4, "-m", "fulqrum_gpu", "solve", *files, "--solver", "primme", "--json")
     assert json.loads(done.stdout)["energies"] == pytest.approx([energy], abs=2e-8)
+
+
+@pytest.mark.parametrize("number", [signal.SIGUSR1, signal.SIGTERM])
+def test_a_signal_after_the_solve_costs_no_file(command, tmp_path, monkeypatch, number):
+    rdms = Result.rdms
+    monkeypatch.setattr(
+        Result, "rdms", lambda *a, **k: signal.raise_signal(number) or rdms(*a, **k)
+    )
+    flags = ["--checkpoint", tmp_path / "c", "--rdm", 1, "--out", tmp_path / "o.npz"]
+    assert command("solve", *FILES, *flags)[0] == 0
+    assert np.trace(np.load(tmp_path / "o.npz")["gamma_a"]) == pytest.approx(5)
+
+
+def test_a_failed_print_costs_no_file(launch_command, tmp_path):
+    words = launch_command(0, "-m", "fulqrum_gpu", "solve", *FILES, "--out", tmp_path / "o.npz")
+    with open("/dev/full", "w") as full:
+        assert subprocess.run(words, stdout=full, env=launch_command.environment).returncode == 1
+    assert np.load(tmp_path / "o.npz")["energies"] == pytest.approx([ENERGY], abs=1e-8)

@@ -260,3 +260,16 @@ def test_verify_names_the_rank_without_room(monkeypatch):
                 op.verify_hbm_fits()
 
     on_ranks(2, check)
+
+
+def test_whole_vectors_must_agree_between_ranks():
+    def check(comm):
+        with operator(comm, device="cpu") as op:
+            with pytest.raises(ValueError, match=r"(?i)dimension mismatch"):
+                op @ np.ones(PROBLEM.size + comm.rank)
+            np.testing.assert_allclose(op @ (VECTOR * (1 + 1e-15 * comm.rank)), PRODUCT)
+            with pytest.raises(ValueError, match="same v on every rank"):
+                op @ np.random.default_rng(comm.rank).normal(size=(PROBLEM.size, 2))
+
+    with pytest.warns(RuntimeWarning, match="same v on every rank"):
+        on_ranks(2, check)

@@ -1,18 +1,21 @@
 """solve() against dense diagonalisation."""
 
+import functools
 import warnings
 
 import numpy as np
 import pytest
 from reference import (
+    Problem,
     molecule_like,
     on_ranks,
     random_problem,
+    random_strings,
     solved,
 )
 
 from fulqrum_gpu import LocalComm, MolecularHamiltonian, solve
-from fulqrum_gpu.solvers import choice, core
+from fulqrum_gpu.solvers import choice, core, search, start
 from fulqrum_gpu.solvers.primme import primme_status
 from fulqrum_gpu.solvers.target import Target
 
@@ -258,3 +261,33 @@ def test_a_guess_of_the_wrong_spin_does_not_trap(solver):
     assert result.energies[0] == pytest.approx(np.linalg.eigvalsh(problem.dense())[0], abs=1e-8)
     with pytest.raises(ValueError, match=r"the guess has \(3, 3\) electrons"):
         solved(molecule_like(1, nelec=(3, 2)), guess=singlet)
+
+
+@functools.cache
+def hubbard_octahedron():
+    """Strongly correlated in its own orbitals, with many close and degenerate low states."""
+    hop = np.eye(6) + np.roll(np.eye(6), 3, axis=0) - 1
+    levels, orbitals = np.linalg.eigh(hop + 1e-9 * np.diag(np.arange(6.0) ** 2))
+    eri = 12 * np.einsum("ip,iq,ir,is->pqrs", *[orbitals] * 4)
+    strings = random_strings(None, 6, 3)
+    problem = Problem((np.diag(levels),) * 2, (eri,) * 3, 0.0, strings, strings)
+    return problem, np.linalg.eigvalsh(problem.dense())
+
+
+@pytest.mark.usefixtures("small_core")
+@pytest.mark.parametrize("nroots", [1, 2, 4, 5, 7])
+def test_a_crowded_spectrum_loses_no_root(solver, device, nroots):
+    problem, expected = hubbard_octahedron()
+    result = solved(problem, nroots=nroots, solver=solver, device=device)
+    np.testing.assert_allclose(result.energies, expected[:nroots], rtol=0, atol=1e-7)
+
+
+@pytest.mark.usefixtures("small_core")
+def test_the_search_recovers_what_an_unguarded_start_misses(solver, monkeypatch):
+    problem, expected = hubbard_octahedron()
+    monkeypatch.setattr(start, "_AMPLITUDE", 0.0)
+    found = on_ranks(2, lambda comm: solved(problem, comm, nroots=6, solver=solver))[0]
+    np.testing.assert_allclose(found.energies, expected[:6], rtol=0, atol=1e-7)
+    monkeypatch.setattr(search, "_MOST_PRODUCTS", 1)
+    with pytest.warns(RuntimeWarning, match="search for a missed one"):
+        assert abs(solved(problem, nroots=6, solver=solver).energies - expected[:6]).max() > 1e-3

@@ -201,3 +201,25 @@ def test_a_killed_job_resumes_on_another_rank_count(launch_command, mpirun, tmp_
     assert "resuming" in done.stderr
     energy = float((WATER / "energy.txt").read_text())
     assert json.loads(done.stdout)["energies"] == pytest.approx([energy], abs=1e-8)
+
+
+def test_ranks_must_agree_on_paths_and_roots(tmp_path):
+    def check(comm):
+        with pytest.raises(ValueError, match="different paths"):
+            solved(PROBLEM, comm, checkpoint=tmp_path / str(comm.rank))
+        result = solved(PROBLEM, comm, nroots=2)
+        with pytest.raises(ValueError, match="different paths"):
+            result.save(tmp_path / str(comm.rank))
+        with pytest.raises(ValueError, match="different roots"):
+            result.occupancies(comm.rank)
+
+    on_ranks(2, check)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_folder_that_only_one_rank_can_see(mpirun, tmp_path):
+    code = "import os, sys; from mpi4py import MPI; from fulqrum_gpu.cli.main import main\n"
+    code += "os.mkdir(own := str(MPI.COMM_WORLD.rank)); os.chdir(own); sys.exit(main())"
+    flags = ["solve", "--fcidump", WATER / "fcidump.txt", "--checkpoint", "here"]
+    done = mpirun(2, "-c", code, *flags, cwd=tmp_path)
+    assert done.returncode == 2 and "all ranks share" in done.stderr

@@ -14,7 +14,6 @@ from fulqrum_gpu.parallel.team import Team
 from fulqrum_gpu.solvers.primme.device import ITEM, slab_rows
 from fulqrum_gpu.solvers.primme.driver import Method, check_local_size
 from fulqrum_gpu.solvers.primme.library import primme_status
-from fulqrum_gpu.tables.workers import limiting_blas
 
 _INNER_VECTORS = 6  # for each vector of a block, in the methods that have an inner solver
 
@@ -73,7 +72,7 @@ class Operand:
             if self.native:
                 stack.enter_context(self.operator._device.activate())
             if hasattr(self.operator, "_engine"):
-                stack.enter_context(limiting_blas(self.operator._engine.workers.count))
+                stack.enter_context(self.operator._engine.limiting_blas())
             yield
 
     def apply(self, x: Any, y: Any) -> None:
