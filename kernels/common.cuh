@@ -63,6 +63,15 @@ __device__ __forceinline__ double warp_sum(double value) {
     return value;
 }
 
+// Rows `stride` apart, or with a sign the packed triangle of tables/triangle.py.
+__device__ __forceinline__ i64 row_start(int sign, i64 row, i64 stride) {
+    return sign ? row * (row + sign) / 2 : row * stride;
+}
+__device__ __forceinline__ int row_length(int sign, int row, int columns) {
+    return sign ? row + (sign > 0) : columns;
+}
+constexpr double ROOT_TWO = 1.4142135623730951;
+
 // Compile-time counts from run-time ones: calls body(Count<n>()) for 1 <= n <= MOST.
 template <int N> struct Count { static constexpr int value = N; };
 

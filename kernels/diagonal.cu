@@ -6,15 +6,18 @@ constexpr int HEIGHT = 4;  // rows that share one reading of a column's terms
 extern "C" __global__ void precondition(const double* of_rows, const double* of_columns,
                                         const double* fields, int field_stride, const short* terms,
                                         int n_terms, int rows, int columns, double shift,
-                                        double least, const double* x, double* out, int y0) {
+                                        double least, const double* x, double* out, int sign,
+                                        int y0) {
     const int column = blockIdx.x * blockDim.x + threadIdx.x, first = (blockIdx.y + y0) * HEIGHT;
-    if (column >= columns) return;
+    if (column >= row_length(sign, min(first + HEIGHT, rows) - 1, columns)) return;
     double value[HEIGHT], diagonal[HEIGHT];
     i64 row[HEIGHT];
+    bool inside[HEIGHT];
 #pragma unroll
     for (int i = 0; i < HEIGHT; ++i) {
         row[i] = min(first + i, rows - 1);
-        value[i] = x[row[i] * columns + column];
+        inside[i] = first + i < rows && column < row_length(sign, first + i, columns);
+        value[i] = inside[i] ? x[row_start(sign, row[i], columns) + column] : 0.0;
         diagonal[i] = of_rows[row[i]] + of_columns[column];
     }
     for (int k = 0; k < n_terms; ++k) {
@@ -24,8 +27,9 @@ extern "C" __global__ void precondition(const double* of_rows, const double* of_
     }
 #pragma unroll
     for (int i = 0; i < HEIGHT; ++i)
-        if (first + i < rows)
-            out[row[i] * columns + column] = value[i] / fmax(fabs(diagonal[i] - shift), least);
+        if (inside[i])
+            out[row_start(sign, row[i], columns) + column] =
+                value[i] / fmax(fabs(diagonal[i] - shift), least);
 }
 
 // out[row] = the lowest entry of D in that row. A warp takes one row.

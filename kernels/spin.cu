@@ -7,16 +7,26 @@
 constexpr int STRETCH = 512;
 constexpr int WARPS = 4;
 
+// An element of x. For a triangle it is that of the whole matrix times the square root of 2.
+__device__ __forceinline__ double element(const double* x, i64 stride, int sign, int row, int column) {
+    if (!sign) return __ldg(x + row * stride + column);
+    if (row == column) return sign > 0 ? ROOT_TWO * __ldg(x + row_start(sign, row, 0) + row) : 0.0;
+    const double value = __ldg(x + row_start(sign, max(row, column), 0) + min(row, column));
+    return signed_by(value, column > row ? sign : 0);
+}
+
 extern "C" __global__ void __launch_bounds__(WARPS * WARP)
 spin_flips(const int* heads, int rows, const int2* row_links, const int* starts, int labels,
            const int2* column_links, double scale, const double* x, i64 x_stride, double* y,
-           i64 y_stride, int columns, int y0) {
+           i64 y_stride, int columns, int sign, int y0) {
     __shared__ double all_sums[WARPS][STRETCH];
     const int item = blockIdx.x * WARPS + threadIdx.x / WARP, lane = threadIdx.x % WARP;
     if (item >= rows) return;
     double* sums = all_sums[threadIdx.x / WARP];
     const int* head = heads + 3 * (i64)item;  // output row, first link, links
     const int stretch = blockIdx.y + y0, n_links = head[2];
+    columns = row_length(sign, head[0], columns) - stretch * STRETCH;
+    if (columns <= 0) return;
     starts += (i64)stretch * labels;
     for (int c = lane; c < STRETCH; c += WARP) sums[c] = 0.0;
     for (int batch = 0; batch < n_links; batch += WARP) {
@@ -24,7 +34,7 @@ spin_flips(const int* heads, int rows, const int2* row_links, const int* starts,
         const int2 mine = row_links[head[1] + min(batch + lane, n_links - 1)];
         const int my_first = starts[mine.y >> 1], my_last = starts[(mine.y >> 1) + 1];
         for (int k = 0; k < min(WARP, n_links - batch); ++k) {
-            const double* source = x + __shfl_sync(ALL_LANES, mine.x, k) * x_stride;
+            const int source = __shfl_sync(ALL_LANES, mine.x, k);
             const int code = __shfl_sync(ALL_LANES, mine.y, k);
             const int first = __shfl_sync(ALL_LANES, my_first, k);
             const int last = __shfl_sync(ALL_LANES, my_last, k);
@@ -32,11 +42,14 @@ spin_flips(const int* heads, int rows, const int2* row_links, const int* starts,
 #pragma unroll 2
             for (int e = first + lane; e < last; e += WARP) {
                 const int2 alpha = __ldg(column_links + e);
-                sums[alpha.x % STRETCH] += signed_by(__ldg(source + (alpha.y >> 1)), (alpha.y ^ code) << 31);
+                const double value = element(x, x_stride, sign, source, alpha.y >> 1);
+                sums[alpha.x % STRETCH] += signed_by(value, (alpha.y ^ code) << 31);
             }
         }
     }
     __syncwarp();
-    y += head[0] * y_stride + stretch * STRETCH;
-    for (int c = lane; c < min(STRETCH, columns - stretch * STRETCH); c += WARP) y[c] += scale * sums[c];
+    y += row_start(sign, head[0], y_stride) + stretch * STRETCH;
+    const int diagonal = sign ? head[0] - stretch * STRETCH : -1;
+    for (int c = lane; c < min(STRETCH, columns); c += WARP)
+        y[c] += (c == diagonal ? scale * (ROOT_TWO / 2) : scale) * sums[c];
 }

@@ -44,3 +44,24 @@ extern "C" __global__ void combine(const double* weights, const double* vectors,
         for (int j = 0; j < R; ++j) out[j * out_stride + e] = sums[j];
     });
 }
+
+// out = sum over i of weights[i] (products[i] - value vectors[i]), and partial[warp] = this warp's
+// share of its squared norm.
+extern "C" __global__ void residual(const double* weights, double value, const double* vectors,
+                                    const double* products, i64 n, int count, double* out,
+                                    double* partial) {
+    const i64 thread = (i64)blockIdx.x * blockDim.x + threadIdx.x;
+    double square = 0.0;
+    for (i64 e = thread; e < n; e += (i64)gridDim.x * blockDim.x) {
+        double sum = 0.0;
+#pragma unroll 4
+        for (int i = 0; i < count; ++i) {
+            const double term = fma(-value, __ldg(vectors + i * n + e), __ldg(products + i * n + e));
+            sum = fma(__ldg(weights + i), term, sum);
+        }
+        out[e] = sum;
+        square = fma(sum, sum, square);
+    }
+    square = warp_sum(square);
+    if (threadIdx.x % WARP == 0) partial[thread / WARP] = square;
+}

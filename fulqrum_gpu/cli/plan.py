@@ -15,6 +15,7 @@ from fulqrum_gpu.operator import plan
 from fulqrum_gpu.operator.layout import spin_loads
 from fulqrum_gpu.operator.options import check_options
 from fulqrum_gpu.parallel.team import Team
+from fulqrum_gpu.solvers.branch import choose_split
 from fulqrum_gpu.solvers.choice import largest_basis, least_vectors
 from fulqrum_gpu.tables.symmetry import find_irreps
 from fulqrum_gpu.tables.workers import Workers
@@ -45,23 +46,26 @@ def run(args: argparse.Namespace, comm: Any, team: Team) -> int:
     if args.ranks > _MOST_RANKS:
         raise ValueError(f"plan goes up to {_MOST_RANKS} ranks, not {args.ranks}")
     options = check_options(args.ranks, process_grid=args.grid, config=inputs.config_from(args))
-    hamiltonian, *strings = inputs.read_problem(args, team)
+    hamiltonian, alpha, beta = inputs.read_problem(args, team)
+    packed = choose_split(hamiltonian, (alpha, beta), args.ranks, args.nroots, None).packed
     usable = args.memory - min(_CONTEXT_BYTES, args.memory // 10)
     request = plan.request_for(
         options,
         hamiltonian,
         nodes=plan.nodes_of(args.ranks, args.ranks_per_node or args.ranks),
         free_bytes=int(usable * options.config.memory_fraction),
-        vectors=least_vectors(args.nroots),
+        vectors=least_vectors(args.nroots, packed=packed),
+        grid_vectors=least_vectors(args.nroots),
         link="nccl",
     )
     irreps = find_irreps(hamiltonian, options.config.symmetry_threshold)
-    loads = spin_loads(strings, irreps, Workers(len(os.sched_getaffinity(0))))
+    loads = spin_loads((alpha, beta), irreps, Workers(len(os.sched_getaffinity(0))))
     layout, reason = plan.choose_layout(*loads, request)
     memory = layout.memory(request.vectors, request.integral_bytes)
     totals = np.sum(list(memory.values()), axis=0)
     sizes, work, received = layout.grid.block_sizes(), layout.work(), layout.received()
-    spare_pairs = int(((request.free_bytes - totals) // (16 * sizes.clip(1))).min())
+    room = request.free_bytes - totals + memory["vectors"]
+    basis = int((room // ((8 if packed else 16) * sizes.clip(1))).min())
     facts: dict[str, Any] = {
         "dimension": int(sizes.sum()),
         "ranks": args.ranks,
@@ -71,7 +75,7 @@ def run(args: argparse.Namespace, comm: Any, team: Team) -> int:
         "usable_bytes": request.free_bytes,
         "peak_bytes": int(totals.max()),
         "bytes": {name: int(values[totals.argmax()]) for name, values in memory.items()},
-        "basis": min(largest_basis(args.nroots), args.nroots + 2 + spare_pairs),
+        "basis": min(largest_basis(args.nroots), basis),
         "received_bytes": 8 * int(received.max()),
         "received_blocks": float(received.max() / sizes.mean()),
         "imbalance": float(work.max() / work.mean()),

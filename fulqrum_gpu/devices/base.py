@@ -1,11 +1,11 @@
 """What the operator and the solvers ask of a device.
 
 Arrays are float64 and live on the device. A matrix is a view whose rows are contiguous. The terms
-of H add to their output.
+of H add to their output. With a `sign`, a vector is the flat triangle of tables/triangle.py.
 """
 
 from abc import ABC, abstractmethod
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -74,6 +74,14 @@ class Device(ABC):
     def copy(self, source: Array, target: Array, *, add: bool = False) -> None:
         """Copy or add one matrix to another."""
 
+    @abstractmethod
+    def unpack(self, x: Array, sign: int, scale: float, out: Array, top: int, left: int) -> None:
+        """out = the rectangle from [top, left] of the whole matrix, times scale sqrt(2)."""
+
+    @abstractmethod
+    def fold(self, y: Array, sign: int, scale: float, matrix: Array, top: int, left: int) -> None:
+        """The transpose of `unpack`, added to y."""
+
     # Order of work. Each lane runs its work in order; the two lanes may overlap.
 
     @abstractmethod
@@ -96,6 +104,10 @@ class Device(ABC):
     def seconds(self, start: Any, stop: Any) -> float:
         """The time between two marks that have been reached."""
 
+    def phase(self, name: str) -> AbstractContextManager[Any]:
+        """Name the work inside for a profiler."""
+        return nullcontext()
+
     # The Hamiltonian. With `transposed`, a table's strings index columns instead of rows.
 
     @abstractmethod
@@ -103,8 +115,10 @@ class Device(ABC):
         """The limits of the mixed-spin kernel that suits items of about `links` links."""
 
     @abstractmethod
-    def mixed(self, couplings: Couplings, tiles: Tiles, items: Items, x: Array, y: Array) -> None:
-        """y += the mixed-spin term of x."""
+    def mixed(
+        self, couplings: Couplings, tiles: Tiles, items: Items, x: Array, y: Array, sign: int = 0
+    ) -> None:
+        """y += the mixed-spin term of x; a sign is that of y alone."""
 
     @abstractmethod
     def same_spin(self, panels: Panels, x: Array, y: Array, *, transposed: bool) -> None:
@@ -112,7 +126,7 @@ class Device(ABC):
 
     @abstractmethod
     def spin_flips(
-        self, lists: LabelLists, links: RowLinks, scale: float, x: Array, y: Array
+        self, lists: LabelLists, links: RowLinks, scale: float, x: Array, y: Array, sign: int = 0
     ) -> None:
         """y += scale * sum over pq of E^alpha_qp E^beta_pq x."""
 
@@ -149,8 +163,14 @@ class Device(ABC):
         """out = keep * out + weights @ vectors; `out` may be rows of `vectors`."""
 
     @abstractmethod
+    def residual(
+        self, weights: np.ndarray, value: float, vectors: Array, products: Array, out: Array
+    ) -> float:
+        """out = weights @ (products - value vectors); gives out @ out."""
+
+    @abstractmethod
     def precondition(
-        self, diagonal: Diagonal, shift: float, least: float, x: Array, out: Array
+        self, diagonal: Diagonal, shift: float, least: float, x: Array, out: Array, sign: int = 0
     ) -> None:
         """out = x / max(|D - shift|, least); `out` may be x."""
 

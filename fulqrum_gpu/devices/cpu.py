@@ -9,9 +9,10 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import ArrayLike
 
-from fulqrum_gpu.devices import cpu_terms, cpu_vectors
+from fulqrum_gpu.devices import cpu_terms, cpu_triangle, cpu_vectors
 from fulqrum_gpu.devices.base import Array, Device, Lane
-from fulqrum_gpu.devices.cpu_terms import STRIP, Matrix
+from fulqrum_gpu.devices.cpu_terms import STRIP
+from fulqrum_gpu.devices.cpu_triangle import Matrix
 from fulqrum_gpu.model.memory import available_host_bytes
 from fulqrum_gpu.tables.diagonal import Diagonal
 from fulqrum_gpu.tables.graph import TILE
@@ -26,6 +27,8 @@ _COPY_BYTES = 1 << 30  # for the threads' own copies of a density matrix
 
 
 def _flat(matrix: np.ndarray, transposed: bool = False) -> Matrix:
+    if matrix.ndim == 1:  # a triangle
+        return matrix, 0, 1
     rows, columns = matrix.shape
     stride = matrix.strides[0] // 8 if rows > 1 else columns
     flat = as_strided(matrix, ((rows - 1) * stride + columns,), (8,))
@@ -70,6 +73,18 @@ class CpuDevice(Device):
         else:
             target[...] = source
 
+    def unpack(self, x: Array, sign: int, scale: float, out: Array, top: int, left: int) -> None:
+        args = x, sign, float(scale), _flat(out), top, left, out.shape[1]
+        self._split_rows(cpu_triangle.unpack, *out.shape, *args)
+
+    def fold(self, y: Array, sign: int, scale: float, matrix: Array, top: int, left: int) -> None:
+        # Each half in turn, so that no two threads add to one row of y.
+        rows, columns = matrix.shape
+        lower = y, sign, float(scale), _flat(matrix), top, left, columns, True
+        self._split_rows(cpu_triangle.fold, rows, columns, *lower)
+        upper = y, sign, float(sign * scale), _flat(matrix, True), left, top, rows, False
+        self._split_rows(cpu_triangle.fold, columns, rows, *upper)
+
     def lane(self, lane: Lane) -> AbstractContextManager[Any]:
         return nullcontext()
 
@@ -88,14 +103,20 @@ class CpuDevice(Device):
     def mixed_shape(self, links: float) -> MixedShape:
         return MixedShape(_COEFFICIENT_BYTES, 88, 40)
 
-    def mixed(self, couplings: Couplings, tiles: Tiles, items: Items, x: Array, y: Array) -> None:
-        widths = x.shape[1], y.shape[1]
+    def mixed(
+        self, couplings: Couplings, tiles: Tiles, items: Items, x: Array, y: Array, sign: int = 0
+    ) -> None:
+        widths = x.shape[1], (x if sign else y).shape[1]
         # Each piece builds every item's coefficients anew, so there is one piece a thread, cut
         # where the steps add up evenly.
-        work = np.cumsum(tiles.spans[:, :, 1].sum(axis=0) + 1)
+        work = tiles.spans[:, :, 1].sum(axis=0) + 1
+        if sign:  # a tile takes only the links whose rows reach it
+            rows = items.rows[items.heads[0, 2] : items.heads[-1, 2:].sum()]
+            work = work * (np.bincount(rows // TILE, minlength=len(work))[::-1].cumsum()[::-1] + 1)
+        work = np.cumsum(work)
         shares = np.arange(self._workers.count + 1) * work[-1] / self._workers.count
         cuts = np.unique(np.minimum(np.searchsorted(work, shares, "right") * TILE, widths[1]))
-        args = couplings, tiles, items, _flat(x), _flat(y), widths
+        args = couplings, tiles, items, _flat(x), _flat(y), widths, sign
         self._workers.map(
             lambda i: cpu_terms.mixed(*args, int(cuts[i]), int(cuts[i + 1])), range(len(cuts) - 1)
         )
@@ -109,9 +130,9 @@ class CpuDevice(Device):
         self._split(cpu_terms.same_spin, x.shape[not transposed], STRIP, panels, *args)
 
     def spin_flips(
-        self, lists: LabelLists, links: RowLinks, scale: float, x: Array, y: Array
+        self, lists: LabelLists, links: RowLinks, scale: float, x: Array, y: Array, sign: int = 0
     ) -> None:
-        args = lists, links, float(scale), _flat(x), _flat(y)
+        args = lists, links, float(scale), _flat(x), _flat(y), sign
         self._split(cpu_terms.spin_flips, len(links.heads), 64, *args)
 
     def overlap_copies(self, labels: int) -> int:
@@ -148,14 +169,20 @@ class CpuDevice(Device):
         args = np.array(weights, np.float64, order="C"), vectors, out, float(keep)
         self._split(cpu_vectors.combine, out.shape[1], _LEAST_ELEMENTS, *args)
 
+    def residual(
+        self, weights: np.ndarray, value: float, vectors: Array, products: Array, out: Array
+    ) -> float:
+        args = np.array(weights, np.float64), float(value), vectors, products, out
+        return sum(self._split(cpu_vectors.residual, len(out), _LEAST_ELEMENTS, *args))
+
     def _split_rows(self, kernel: Callable[..., Any], rows: int, columns: int, *args: Any) -> None:
         if columns:
             self._split(kernel, rows, 1 + _LEAST_ELEMENTS // columns, *args)
 
     def precondition(
-        self, diagonal: Diagonal, shift: float, least: float, x: Array, out: Array
+        self, diagonal: Diagonal, shift: float, least: float, x: Array, out: Array, sign: int = 0
     ) -> None:
-        args = diagonal, float(shift), float(least), x, out
+        args = diagonal, float(shift), float(least), x, out, sign
         self._split_rows(cpu_vectors.precondition, len(diagonal.rows), len(diagonal.columns), *args)
 
     def row_minima(self, diagonal: Diagonal) -> np.ndarray:

@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from fulqrum_gpu.devices.cpu_triangle import ROOT_TWO, Matrix, element
 from fulqrum_gpu.devices.simd import LANES, add_to, fma, lane, load, spread, zero
 from fulqrum_gpu.tables.bits import compiled, int64, leaf
 from fulqrum_gpu.tables.graph import TILE
 from fulqrum_gpu.tables.mixed import WINDOW, Couplings, Items, Tiles
 from fulqrum_gpu.tables.observables import SIDE, LabelGroups, LabelLists, Overlaps, RowLinks
 from fulqrum_gpu.tables.panels import Panels
+from fulqrum_gpu.tables.triangle import row_length, row_start
 
-Matrix = tuple[np.ndarray, int, int]
 STRIP = 32  # columns that the same-spin kernels copy out and keep in cache
 
 
@@ -33,9 +34,9 @@ def _square(
     out_at: np.ndarray,
     out_first: int,
     out_base: int,
-    width: int,
+    lengths: np.ndarray,
 ) -> None:
-    """An 8 x 8 product: for i < 8 with out_at[out_first + i] >= 0 and c < width,
+    """An 8 x 8 product: for i < 8 and c < 8 with out_base + c < lengths[out_first + i],
 
     out[out_at[out_first + i] + out_base + c] += sum over k < n of
         vectors[vector_at[k] + vector_base + c] factors[factor_at[k] + factor_base + i stride]
@@ -51,23 +52,23 @@ def _square(
         s5 = fma(v, spread(factors, at + 5 * factor_stride), s5)
         s6 = fma(v, spread(factors, at + 6 * factor_stride), s6)
         s7 = fma(v, spread(factors, at + 7 * factor_stride), s7)
-    _add(out, out_at[out_first], out_base, width, s0)
-    _add(out, out_at[out_first + 1], out_base, width, s1)
-    _add(out, out_at[out_first + 2], out_base, width, s2)
-    _add(out, out_at[out_first + 3], out_base, width, s3)
-    _add(out, out_at[out_first + 4], out_base, width, s4)
-    _add(out, out_at[out_first + 5], out_base, width, s5)
-    _add(out, out_at[out_first + 6], out_base, width, s6)
-    _add(out, out_at[out_first + 7], out_base, width, s7)
+    _add(out, out_at[out_first] + out_base, lengths[out_first] - out_base, s0)
+    _add(out, out_at[out_first + 1] + out_base, lengths[out_first + 1] - out_base, s1)
+    _add(out, out_at[out_first + 2] + out_base, lengths[out_first + 2] - out_base, s2)
+    _add(out, out_at[out_first + 3] + out_base, lengths[out_first + 3] - out_base, s3)
+    _add(out, out_at[out_first + 4] + out_base, lengths[out_first + 4] - out_base, s4)
+    _add(out, out_at[out_first + 5] + out_base, lengths[out_first + 5] - out_base, s5)
+    _add(out, out_at[out_first + 6] + out_base, lengths[out_first + 6] - out_base, s6)
+    _add(out, out_at[out_first + 7] + out_base, lengths[out_first + 7] - out_base, s7)
 
 
 @leaf
-def _add(out: np.ndarray, at: int, base: int, width: int, value: Any) -> None:
-    if at >= 0 and width >= LANES:
-        add_to(out, at + base, value)
-    elif at >= 0:
+def _add(out: np.ndarray, at: int, width: int, value: Any) -> None:
+    if width >= LANES:
+        add_to(out, at, value)
+    else:
         for c in range(width):
-            out[at + base + c] += lane(value, c)
+            out[at + c] += lane(value, c)
 
 
 @compiled
@@ -78,6 +79,7 @@ def mixed(
     x: Matrix,
     y: Matrix,
     widths: tuple[int, int],
+    sign: int,
     start: int,
     stop: int,
 ) -> None:
@@ -87,11 +89,16 @@ def mixed(
     most = 4 * spans[:, :, 1].max()
     gathered, gathered_at = np.empty(most * TILE), np.arange(most) * TILE
     factor_at, out_at = np.empty(most, np.int64), np.empty(couplings.most_links, np.int64)
+    lengths = np.empty(couplings.most_links, np.int64)
     factors = np.empty(couplings.most_labels * couplings.most_links)
     # The source row, indexed by a whole word: its values, a zero, and their negatives.
     signed, loaded = np.zeros((widths[0] // WINDOW + 1) << 16), -1
     for item in range(len(heads)):
         row, the_pass, first, n_links = heads[item]
+        last = first + n_links - 1  # links are taken from the last, whose row is the longest
+        end = min(stop, row_length(sign, int64(link_rows[last]), widths[1]))
+        if end <= start:
+            continue
         if row != loaded:
             loaded = row
             for a in range(widths[0]):
@@ -101,20 +108,22 @@ def mixed(
         column, n_labels = couplings.passes[the_pass]
         padded = (n_links + 7) // 8 * 8
         factors[: n_labels * padded] = 0.0
-        out_at[:] = -1
+        lengths[:] = 0
         for k in range(n_links):
-            out_at[k] = link_rows[first + k] * y[1]
-            for term in terms[term_starts[first + k] : term_starts[first + k + 1]]:
-                integrals, sign = couplings.integrals[term >> 1, column:], 1 - 2 * (term & 1)
+            out_at[k] = row_start(sign, int64(link_rows[last - k]), y[1])
+            lengths[k] = row_length(sign, int64(link_rows[last - k]), widths[1])
+            for term in terms[term_starts[last - k] : term_starts[last - k + 1]]:
+                integrals, factor = couplings.integrals[term >> 1, column:], 1 - 2 * (term & 1)
                 for label in range(n_labels):
-                    factors[label * padded + k] += sign * integrals[label]
-        for tile in range(start // TILE, (stop + TILE - 1) // TILE):
+                    factors[label * padded + k] += factor * integrals[label]
+        for tile in range(start // TILE, (end + TILE - 1) // TILE):
             quad, n = spans[the_pass, tile, 0], 4 * int64(spans[the_pass, tile, 1])
             _gather(labels, words, quad, n, signed, padded, gathered, factor_at)
-            for left in range(tile * TILE, min(stop, (tile + 1) * TILE) if n else 0, LANES):
+            for left in range(tile * TILE, min(end, (tile + 1) * TILE) if n else 0, LANES):
                 for k in range(0, padded, 8):
-                    _square(gathered, gathered_at, left % TILE, factors, factor_at, k, int64(1),
-                            n, y[0], out_at, k, left, widths[1] - left)  # fmt: skip
+                    if left < lengths[k]:
+                        _square(gathered, gathered_at, left % TILE, factors, factor_at, k,
+                                int64(1), n, y[0], out_at, k, left, lengths)  # fmt: skip
 
 
 @leaf
@@ -156,7 +165,7 @@ def same_spin(
     strip, sums = np.empty(heights[0] * STRIP), np.empty(heights[1] * STRIP)
     most = 4 * heads[:, 1].max()
     source_at, factor_at = np.empty(most, np.int64), np.empty(most, np.int64)
-    out_at = np.empty(rows.shape[1], np.int64)
+    out_at, lengths = np.empty(rows.shape[1], np.int64), np.empty(rows.shape[1], np.int64)
     for left in range(start, stop, STRIP):
         width = min(STRIP, stop - left)
         _strip(x, heights[0], left, width, strip)
@@ -167,11 +176,11 @@ def same_spin(
                 source_at[k] = sources[first + k] * STRIP
                 factor_at[k] = 32 * (heads[panel, 3] + (k >> 2) * tiles) + (k & 3)
             for i in range(8 * tiles):
-                out_at[i] = rows[panel, i] * STRIP
+                out_at[i], lengths[i] = rows[panel, i] * STRIP, STRIP * (rows[panel, i] >= 0)
             for j in range(tiles):
                 for c in range(0, width, LANES):
                     _square(strip, source_at, c, fragments, factor_at, 32 * j, int64(4), n,
-                            sums, out_at, 8 * j, c, int64(LANES))  # fmt: skip
+                            sums, out_at, 8 * j, c, lengths)  # fmt: skip
         for row in range(heights[1]):
             for c in range(width):
                 y[0][np.uint64(row * y[1] + (left + c) * y[2])] += sums[row * STRIP + c]
@@ -179,18 +188,32 @@ def same_spin(
 
 @leaf
 def spin_flips(
-    lists: LabelLists, links: RowLinks, scale: float, x: Matrix, y: Matrix, start: int, stop: int
+    lists: LabelLists,
+    links: RowLinks,
+    scale: float,
+    x: Matrix,
+    y: Matrix,
+    sign: int,
+    start: int,
+    stop: int,
 ) -> None:
     """The output rows of links.heads[start:stop]."""
     for item in range(start, stop):
-        row, first = links.heads[item, 0] * y[1], links.heads[item, 1]
+        row, first = int64(links.heads[item, 0]), links.heads[item, 1]
+        out, length = row_start(sign, row, y[1]), row_length(sign, row, int64(1 << 62))
         for k in range(first, first + links.heads[item, 2]):
-            source, code = links.links[k, 0] * x[1], links.links[k, 1]
+            source, code = int64(links.links[k, 0]), links.links[k, 1]
             for at in range(code >> 1, len(lists.starts) - 1, lists.labels):
                 for e in range(lists.starts[at], lists.starts[at + 1]):
-                    word = lists.links[e, 1]
-                    value = scale * (1 - 2 * ((word ^ code) & 1)) * x[0][source + (word >> 1)]
-                    y[0][row + lists.links[e, 0]] += value
+                    column, word = lists.links[e, 0], int64(lists.links[e, 1])
+                    if column >= length:
+                        break
+                    value = scale * (1 - 2 * ((word ^ code) & 1))
+                    if not sign:
+                        y[0][out + column] += value * x[0][source * x[1] + (word >> 1)]
+                    else:
+                        value *= element(x[0], sign, source, word >> 1)
+                        y[0][out + column] += value / ROOT_TWO if column == row else value
 
 
 @compiled
@@ -232,7 +255,7 @@ def mixed_density(
     most = 4 * groups.heads[:, 2].max()
     gathered, factors, at = np.empty(most * SIDE), np.zeros(most * SIDE), np.arange(most) * SIDE
     sums, width = np.empty(SIDE * SIDE), np.count_nonzero(groups.labels[group] >= 0)
-    out_at = np.arange(SIDE) * SIDE
+    out_at, lengths = np.arange(SIDE) * SIDE, np.full(SIDE, SIDE)
     for segment in np.flatnonzero(groups.heads[:, 0] == group):
         first, n = groups.heads[segment, 1], 4 * groups.heads[segment, 2]
         for item in range(len(links.heads)):
@@ -250,7 +273,7 @@ def mixed_density(
             for k in range(0, n_links, 8):
                 for c in range(0, width, LANES):
                     _square(gathered, at, c, factors, at, k, int64(1), n, sums, out_at, k, c,
-                            int64(LANES))  # fmt: skip
+                            lengths)  # fmt: skip
             for k in range(n_links):
                 code = links.links[first_link + k, 1]
                 for label in range(width):

@@ -5,6 +5,7 @@ import numpy as np
 from fulqrum_gpu.devices.simd import LANES, fma, lane, load, zero
 from fulqrum_gpu.tables.bits import compiled
 from fulqrum_gpu.tables.diagonal import Diagonal, diagonal_row
+from fulqrum_gpu.tables.triangle import row_length, row_start
 
 _BATCH = 1024  # elements of each vector that stay in cache together
 
@@ -49,20 +50,45 @@ def combine(
 
 
 @compiled
+def residual(
+    weights: np.ndarray,
+    value: float,
+    vectors: np.ndarray,
+    products: np.ndarray,
+    out: np.ndarray,
+    start: int,
+    stop: int,
+) -> float:
+    square = 0.0
+    for first in range(start, stop, _BATCH):
+        total = out[first : min(stop, first + _BATCH)]
+        total[:] = 0.0
+        for i in range(len(weights)):
+            weight, vector, product = weights[i], vectors[i, first:], products[i, first:]
+            for e in range(len(total)):
+                total[e] += weight * (product[e] - value * vector[e])
+        for e in range(len(total)):
+            square += total[e] * total[e]
+    return square
+
+
+@compiled
 def precondition(
     diagonal: Diagonal,
     shift: float,
     least: float,
     x: np.ndarray,
     out: np.ndarray,
+    sign: int,
     start: int,
     stop: int,
 ) -> None:
     entries = np.empty(len(diagonal.columns))
     for row in range(start, stop):
-        diagonal_row(diagonal, row, entries)
-        source, target = x[row * len(entries) :], out[row * len(entries) :]
-        for a in range(len(entries)):
+        at, length = row_start(sign, row, len(entries)), row_length(sign, row, len(entries))
+        diagonal_row(diagonal, row, entries[:length])
+        source, target = x[at:], out[at:]
+        for a in range(length):
             target[a] = source[a] / max(abs(entries[a] - shift), least)
 
 

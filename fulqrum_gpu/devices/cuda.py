@@ -1,7 +1,8 @@
 """A GPU as a device: launch shapes for the kernels, and two streams."""
 
+import math
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -14,14 +15,16 @@ from fulqrum_gpu.tables.diagonal import Diagonal
 from fulqrum_gpu.tables.mixed import Couplings, Items, MixedShape, Tiles, shared_bytes
 from fulqrum_gpu.tables.observables import STRETCH, LabelGroups, LabelLists, Overlaps, RowLinks
 from fulqrum_gpu.tables.panels import Panels
+from fulqrum_gpu.tables.triangle import side
 
 SLAB_BYTES = 1 << 27  # each of the two transposed slabs of the alpha term
 SAME_SPIN_BLOCK = (128, 1)  # columns, panels
 MIXED_THREADS = 128  # in a block, unless shared memory leaves room for too few such blocks
 TILES_PER_WARP, TILES_PER_BLOCK = 32, 384  # at most
-_STATIC_SHARED = 2048  # the mixed kernel's own, and what the driver reserves for a block
+_STATIC_SHARED = 2560  # the mixed kernel's own, and what the driver reserves for a block
 _THREADS = 256
 _GROUP = 8  # vectors that `dots` and `combine` take at once
+_LEAST_KEPT = 1 << 16
 _HEIGHT = 4  # rows that a block of `precondition` takes
 
 
@@ -60,6 +63,7 @@ class CudaDevice(Device):
         self._shared = card["sharedMemPerBlockOptin"] - _STATIC_SHARED
         self._multiprocessors = card["multiProcessorCount"]
         self._slabs: Array = None
+        self._small: dict[str, Array] = {}
         with self.activate():
             # High priority lets transfers start as soon as any block of a long kernel ends.
             self._exchange = cupy.cuda.Stream(non_blocking=True, priority=-1)
@@ -80,6 +84,7 @@ class CudaDevice(Device):
 
     def release(self) -> None:
         self._slabs = None
+        self._small.clear()
         with self.activate():
             self.xp.get_default_memory_pool().free_all_blocks()
 
@@ -101,6 +106,19 @@ class CudaDevice(Device):
         grid = _blocks(columns, 32), _blocks(rows, 32)
         args = *_matrix(source), *_matrix(target), rows, columns, int(add)
         launch_rows(self._kernel("blocks", "transpose_block"), grid, (32, 8), *args)
+
+    def _triangle(self, name: str, *args: Any) -> None:
+        packed, sign, scale, matrix, top, left = args
+        rows, columns = matrix.shape
+        args = packed, sign, float(scale), *_matrix(matrix), top, left, rows, columns
+        grid = _blocks(columns, 32), _blocks(rows, 32)
+        launch_rows(self._kernel("triangle", name), grid, (32, 8), *args)
+
+    def unpack(self, x: Array, sign: int, scale: float, out: Array, top: int, left: int) -> None:
+        self._triangle("unpack", x, sign, scale, out, top, left)
+
+    def fold(self, y: Array, sign: int, scale: float, matrix: Array, top: int, left: int) -> None:
+        self._triangle("fold", y, sign, scale, matrix, top, left)
 
     def _slab_pairs(self, first: Array, second: Array) -> Iterator[tuple[slice, Array, Array]]:
         """Runs of rows, each with room for its transpose from both matrices."""
@@ -128,13 +146,24 @@ class CudaDevice(Device):
     def seconds(self, start: Any, stop: Any) -> float:
         return self.xp.cuda.get_elapsed_time(start, stop) / 1e3
 
+    @contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        nvtx = self.xp.cuda.nvtx
+        with ExitStack() as stack:
+            if getattr(nvtx, "available", True):
+                nvtx.RangePush(name)
+                stack.callback(nvtx.RangePop)
+            yield
+
     def mixed_shape(self, links: float) -> MixedShape:
         narrow, wide = cuda_kernels.NARROW, cuda_kernels.WIDE
         variant = narrow if links <= (narrow.links + wide.links) / 2 else wide
         # Cutting the labels repeats the atomic additions; fewer links repeat the gathers.
         return MixedShape(self._shared, variant.links, 40 if self._shared > 1 << 17 else 24)
 
-    def mixed(self, couplings: Couplings, tiles: Tiles, items: Items, x: Array, y: Array) -> None:
+    def mixed(
+        self, couplings: Couplings, tiles: Tiles, items: Items, x: Array, y: Array, sign: int = 0
+    ) -> None:
         narrow, wide = cuda_kernels.NARROW, cuda_kernels.WIDE
         variant = narrow if couplings.most_links <= narrow.links else wide
         kernel = self._kernel("mixed", "mixed", variant)
@@ -149,7 +178,7 @@ class CudaDevice(Device):
         launch_rows(
             kernel, (len(items.heads), ranges), (32 * warps,), *items, couplings.passes,
             *_matrix(couplings.integrals), *tiles, _blocks(n_tiles, ranges), *_matrix(x),
-            *_matrix(y), y.shape[1], shared=shared,
+            *_matrix(y), (x if sign else y).shape[1], sign, shared=shared,
         )  # fmt: skip
 
     def same_spin(self, panels: Panels, x: Array, y: Array, *, transposed: bool) -> None:
@@ -168,13 +197,13 @@ class CudaDevice(Device):
         launch_rows(kernel, grid, SAME_SPIN_BLOCK, *args, *_matrix(x), *_matrix(y), columns)
 
     def spin_flips(
-        self, lists: LabelLists, links: RowLinks, scale: float, x: Array, y: Array
+        self, lists: LabelLists, links: RowLinks, scale: float, x: Array, y: Array, sign: int = 0
     ) -> None:
-        grid = _blocks(len(links.heads), 4), _blocks(y.shape[1], STRETCH)
+        columns = side(len(y), sign) if sign else y.shape[1]
+        grid = _blocks(len(links.heads), 4), _blocks(columns, STRETCH)
         args = links.heads, len(links.heads), links.links, *lists, float(scale), *_matrix(x)
-        launch_rows(
-            self._kernel("spin", "spin_flips"), grid, (128,), *args, *_matrix(y), y.shape[1]
-        )
+        kernel = self._kernel("spin", "spin_flips")
+        launch_rows(kernel, grid, (128,), *args, *_matrix(y), columns, sign)
 
     def overlap_copies(self, labels: int) -> int:
         return max(1, min(64, (1 << 18) // max(1, labels**2)))
@@ -214,12 +243,39 @@ class CudaDevice(Device):
         launch_rows(self._kernel("density", "square_sums"), grid, (_THREADS,), *args)
         return self.to_host(sums[0]), self.to_host(sums[1])
 
+    def _kept(self, name: str, *shape: int) -> Array:
+        """A small array that the next call uses again, so that a solver's loop allocates none."""
+        size = math.prod(shape)
+        if name not in self._small or self._small[name].size < size:
+            self._small[name] = self.empty(max(2 * size, _LEAST_KEPT))
+        return self._small[name][:size].reshape(shape)
+
+    def _weights(self, weights: ArrayLike) -> Array:
+        weights = np.ascontiguousarray(weights, np.float64)
+        on_device = self._kept("weights", *weights.shape)
+        on_device.set(weights)
+        return on_device
+
+    def _reduction(self, n: int, count: int) -> tuple[int, Array]:
+        """The blocks of a pass that sums over n elements, and room for each warp's sums."""
+        blocks = min(_blocks(n, _THREADS), 4 * self._multiprocessors)
+        return blocks, self._kept("partial", blocks * _THREADS // 32, count)
+
+    def residual(
+        self, weights: np.ndarray, value: float, vectors: Array, products: Array, out: Array
+    ) -> float:
+        if not out.size:
+            return 0.0
+        blocks, partial = self._reduction(len(out), 1)
+        args = self._weights(weights), float(value), vectors, products, len(out), len(vectors)
+        self._kernel("vectors", "residual")((blocks,), (_THREADS,), (*args, out, partial))
+        return float(self.to_host(partial).sum())
+
     def dots(self, vectors: Array, other: Array) -> np.ndarray:
         count, n = vectors.shape
         if not vectors.size:
             return np.zeros(count)
-        blocks = min(_blocks(n, _THREADS), 4 * self._multiprocessors)
-        partial = self.empty(blocks * _THREADS // 32, count)
+        blocks, partial = self._reduction(n, count)
         for i in range(0, count, _GROUP):
             args = *_matrix(vectors[i:]), min(_GROUP, count - i), other, n, partial[:, i:], count
             self._kernel("vectors", "dots")((blocks,), (_THREADS,), args)
@@ -228,9 +284,9 @@ class CudaDevice(Device):
     def combine(self, weights: ArrayLike, vectors: Array, out: Array, keep: float = 0.0) -> None:
         if not out.size:
             return
-        weights = self.xp.asarray(np.ascontiguousarray(weights, np.float64))
+        on_device = self._weights(weights)
         if len(out) <= _GROUP:
-            return self._combine(weights, vectors, out, keep)
+            return self._combine(on_device, vectors, out, keep)
         # Later groups still need the inputs, so results wait in a slab.
         width = min(out.shape[1], SLAB_BYTES // (8 * len(out)))
         slab = self.empty(len(out), width)
@@ -240,7 +296,7 @@ class CudaDevice(Device):
             if keep:
                 self.copy(part, sums)
             for j in range(0, len(out), _GROUP):
-                self._combine(weights[j:], vectors[:, start:], sums[j : j + _GROUP], keep)
+                self._combine(on_device[j:], vectors[:, start:], sums[j : j + _GROUP], keep)
             self.copy(sums, part)
 
     def _combine(self, weights: Array, vectors: Array, out: Array, keep: float) -> None:
@@ -254,10 +310,10 @@ class CudaDevice(Device):
         return rows, columns, fields, fields.shape[1], terms, len(terms), len(rows), len(columns)
 
     def precondition(
-        self, diagonal: Diagonal, shift: float, least: float, x: Array, out: Array
+        self, diagonal: Diagonal, shift: float, least: float, x: Array, out: Array, sign: int = 0
     ) -> None:
         grid = _blocks(len(diagonal.columns), _THREADS), _blocks(len(diagonal.rows), _HEIGHT)
-        args = *self._diagonal(diagonal), float(shift), float(least), x, out
+        args = *self._diagonal(diagonal), float(shift), float(least), x, out, sign
         launch_rows(self._kernel("diagonal", "precondition"), grid, (_THREADS,), *args)
 
     def row_minima(self, diagonal: Diagonal) -> np.ndarray:

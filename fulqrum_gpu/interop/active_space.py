@@ -12,16 +12,18 @@ from fulqrum_gpu.model.integrals import real_array
 from fulqrum_gpu.operator.density import density_matrices
 from fulqrum_gpu.operator.engine import Engine
 from fulqrum_gpu.operator.options import require_same
+from fulqrum_gpu.operator.space import Space
 from fulqrum_gpu.operator.spin import add_spin_square
 from fulqrum_gpu.operator.vectors import to_device
+from fulqrum_gpu.solvers.branch import Branch
 from fulqrum_gpu.solvers.choice import choose_solver, least_vectors
-from fulqrum_gpu.solvers.core import Core, core_size
+from fulqrum_gpu.solvers.core import Core, CoreMatrix, core_size
 from fulqrum_gpu.solvers.iterate import Iteration
 from fulqrum_gpu.solvers.progress import Progress
 from fulqrum_gpu.solvers.result import Result
 from fulqrum_gpu.solvers.solve import Settings
 from fulqrum_gpu.solvers.start import starting_vectors
-from fulqrum_gpu.solvers.target import Penalty, Target
+from fulqrum_gpu.solvers.target import Penalty, Tally, Target
 
 #: The orbitals' irreps, and the state's if it is given.
 Symmetry = tuple[np.ndarray, int | None]
@@ -79,21 +81,25 @@ class ActiveSpace:
             if hamiltonian is not engine.terms.hamiltonian:
                 engine.update_integrals(hamiltonian)
             target = self._target(settings, starts, symmetry)
-            choice = choose_solver(engine, settings.solver, None, nroots)
-            size = core_size(nroots, engine.dimension)
+            choice = choose_solver(target.space, settings.solver, None, nroots)
+            matrix = CoreMatrix(engine, target.penalty, core_size(nroots, engine.dimension))
+            spectrum = matrix.solve(0)
             sector = target if isinstance(target, SectorTarget) else None
-            core = SectorCore(sector, size) if sector else Core(target, size)
-            progress = Progress(target, tol, None, None)
-            iteration = Iteration(
-                target, core, choice, progress, nroots, tol, settings.max_matvecs, None, {}
-            )
-            for x, start in zip(iteration.vectors, starts, strict=False):
-                x[...] = self._block(start) * sector.mask if sector else self._block(start)
-            starting_vectors(target, core, iteration.vectors, len(starts), tol, guard=guard)
+            if sector:
+                core: Core = SectorCore(sector, matrix, spectrum)
+            else:
+                core = Core(target.space, matrix, spectrum, spectrum[0])
+            blocks = (self._block(start) for start in starts[:nroots])
+            guesses = (block * sector.mask for block in blocks) if sector else blocks
+            branches = [Branch(target, core)]
+            starting_vectors(branches, guesses, nroots, tol, guard=guard)
+            progress = Progress(engine.team, target.tally, tol, None, None)
+            iteration = Iteration(branches, choice, progress, tol, settings.max_matvecs, None, {})
             facts, why = iteration.run(searching=guard)
-            if sector and min(target.norm(x * sector.mask) for x in iteration.vectors) < 0.99:
+            states = iteration.states()
+            if sector and min(target.norm(x * sector.mask) for x in states) < 0.99:
                 raise ValueError("states of this wfnsym lie too high to be found without a ci0")
-            return Result(engine, iteration.vectors, facts), why
+            return Result(engine, states, facts), why
 
     def _target(
         self, settings: Settings, starts: Sequence[Any], symmetry: Symmetry | None
@@ -103,7 +109,7 @@ class ActiveSpace:
         if settings.spin_sq is not None:
             penalty = Penalty.checked(settings.spin_sq, settings.spin_shift, hamiltonian, nelec)
         if symmetry is None:
-            return Target(engine, penalty)
+            return Target(Space(engine), penalty, Tally())
         orbsym, wfnsym = symmetry
         require_symmetric(hamiltonian, orbsym)
         # As in PySCF: the symmetry of the start, or else of filling the orbitals in order.
@@ -119,4 +125,8 @@ class ActiveSpace:
                 f"only {target.dimension} determinants have wfnsym={wfnsym}, which is too few for "
                 f"nroots={settings.nroots}"
             )
-        return target if target.dimension < engine.dimension else Target(engine, penalty)
+        return (
+            target
+            if target.dimension < engine.dimension
+            else Target(Space(engine), penalty, Tally())
+        )

@@ -10,8 +10,9 @@ import scipy.linalg
 from fulqrum_gpu.devices.base import Array
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.operator.engine import Engine
-from fulqrum_gpu.solvers.core import Core
-from fulqrum_gpu.solvers.target import Penalty, Target
+from fulqrum_gpu.operator.space import Space
+from fulqrum_gpu.solvers.core import Core, CoreMatrix
+from fulqrum_gpu.solvers.target import Penalty, Tally, Target
 
 _FORBIDDEN = 1e-4  # hartree; smaller integrals come from a geometry that is only nearly symmetric
 
@@ -38,7 +39,7 @@ class SectorTarget(Target):
     def __init__(
         self, engine: Engine, penalty: Penalty | None, orbsym: np.ndarray, wfnsym: int
     ) -> None:
-        super().__init__(engine, penalty)
+        super().__init__(Space(engine), penalty, Tally())
         alpha, beta = string_irreps(engine, orbsym)
         #: A determinant belongs where its alpha and its beta label are equal.
         self.labels = alpha, beta ^ wfnsym
@@ -57,19 +58,20 @@ class SectorTarget(Target):
 
 
 class SectorCore(Core):
-    def __init__(self, target: SectorTarget, size: int) -> None:
-        self._labels, self._mask = target.labels, target.mask
-        super().__init__(target, size)
-        target.level = self.values[-1]
-
-    def _solve(self, target: Target, rows: np.ndarray, columns: np.ndarray) -> tuple[Array, Array]:
-        values, vectors = super()._solve(target, rows, columns)
-        inside = self._labels[0][columns] == self._labels[1][rows]
+    def __init__(
+        self, target: SectorTarget, matrix: CoreMatrix, spectrum: tuple[np.ndarray, np.ndarray]
+    ) -> None:
+        values, vectors = spectrum
+        inside = target.labels[0][matrix.columns] == target.labels[1][matrix.rows]
         count, part = inside.sum(), vectors[inside]
         kept, turned = np.full(len(values), values[-1] + 1), np.zeros_like(vectors)
         kept[:count], turned[inside, :count] = scipy.linalg.eigh(part * values @ part.T)
         turned[~inside, count:] = np.eye(len(values) - count)
-        return kept, turned
+        # Ranks need not round alike.
+        super().__init__(
+            target.space, matrix, *target.engine.team.broadcast(((kept, turned), kept))
+        )
+        self._mask, target.level = target.mask, self.values[-1]
 
     def divide(self, x: Array, out: Array, shift: float, least: float) -> None:
         super().divide(x, out, shift, least)

@@ -33,6 +33,7 @@ class Engine:
     """All methods that touch vectors are collective.
 
     `vectors` is how many blocks the caller will hold at the least; the plan leaves room for them.
+    `vectors_alone` is that number on one rank, if it is less.
     """
 
     def __init__(
@@ -42,13 +43,15 @@ class Engine:
         beta_strs: Any,
         *,
         vectors: float = 2,
+        vectors_alone: float | None = None,
         comm: Any = None,
         **options: Any,
     ) -> None:
         self.comm = world() if comm is None else comm
         self.team = Team(self.comm)
         abort_on_lone_errors(self.comm)
-        self.vectors, self.closed = vectors, False
+        self.vectors = vectors_alone if vectors_alone and self.team.size == 1 else vectors
+        self._grid_vectors, self.closed = vectors, False
         self.timing: dict[str, float] = {}
         self._schedules: dict[Any, Schedule] = {}
         self._transport: Transport | None = None
@@ -82,12 +85,12 @@ class Engine:
                 config.backend, team, self.device, placed.card
             )
             self.measure_memory()
-        with self._timed("plan"):
+        with self._timed("plan"), self.device.phase("plan"):
             irreps = find_irreps(hamiltonian, config.symmetry_threshold)
             why_layout = self._plan(hamiltonian, irreps)
         self.rows, self.columns = self.layout.grid.block(team.rank)
         self.n_local = len(self.rows) * len(self.columns)
-        with self._timed("tables"), self.device.activate():
+        with self._timed("tables"), self.device.activate(), self.device.phase("tables"):
             self.terms = HamiltonianTerms(
                 hamiltonian, irreps, self.graphs, self.device, self.workers
             )
@@ -113,6 +116,7 @@ class Engine:
             nodes=plan.nodes_of(self.team.size, per_node) if per_node else self.placement.nodes,
             free_bytes=self.least_free,
             vectors=self.vectors,
+            grid_vectors=self._grid_vectors,
             link="cpu" if self.device.name == "cpu" else self.backend,
         )
         self.dimension = dimension = len(alpha) * len(beta)

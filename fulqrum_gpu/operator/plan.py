@@ -31,6 +31,7 @@ class Request:
     nodes: Sequence[Sequence[int]]
     free_bytes: int  # on the rank with the least
     vectors: float  # blocks that the caller holds beside the operator, at the least
+    grid_vectors: float  # the same, were there several ranks
     integral_bytes: int
     traffic_work: float
     shape: tuple[int, int] | None
@@ -50,11 +51,13 @@ def request_for(
     free_bytes: int,
     vectors: float,
     link: str,
+    grid_vectors: float | None = None,
 ) -> Request:
     """`link` is a transport's name, or "cpu" where the kernels run there."""
     config, integral_bytes = options.config, hamiltonian.eri_pairs[1].nbytes
     fixed = options.process_grid, config.exchange, config.double_buffer
-    return Request(nodes, free_bytes, vectors, integral_bytes, _TRAFFIC_WORK[link], *fixed)
+    on_grid = grid_vectors or vectors
+    return Request(nodes, free_bytes, vectors, on_grid, integral_bytes, _TRAFFIC_WORK[link], *fixed)
 
 
 def nodes_of(ranks: int, per_node: int) -> list[range]:
@@ -131,6 +134,7 @@ def least_ranks(dimension: int, request: Request) -> int:
 
 def ranks_that_fit(alpha: SpinLoad, beta: SpinLoad, request: Request) -> int | None:
     """A rank count that fits on a grid chosen freely; up to 32, the least one."""
+    request = replace(request, vectors=request.grid_vectors)
     ranks = max(request.ranks, least_ranks(len(alpha.graph) * len(beta.graph), request))
     while ranks <= _MOST_RANKS:
         larger = replace(request, nodes=[range(ranks)], shape=None)

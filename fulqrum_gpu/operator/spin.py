@@ -4,7 +4,7 @@ from fulqrum_gpu.devices.base import Array
 from fulqrum_gpu.operator.engine import Engine
 from fulqrum_gpu.operator.terms import string_ranges
 from fulqrum_gpu.parallel.schedule import Apply
-from fulqrum_gpu.tables.observables import label_lists, row_links
+from fulqrum_gpu.tables.observables import LabelLists, RowLinks, label_lists, row_links
 
 
 def spin_constant(engine: Engine) -> float:
@@ -13,19 +13,25 @@ def spin_constant(engine: Engine) -> float:
     return z * (z + 1) + n_beta
 
 
+def spin_tables(engine: Engine, step: Apply) -> tuple[LabelLists, RowLinks]:
+    (alpha, beta), get = engine.graphs, engine.observables.get
+    columns, rows = string_ranges(step, 0), string_ranges(step, 1)
+    return (
+        get(("lists", columns), lambda: label_lists(alpha, *columns)),
+        get(("links", rows), lambda: row_links(beta, *rows, half=False)),
+    )
+
+
 def add_spin_square(
     engine: Engine, x: Array, y: Array, scale: float, offset: float, *, with_energy: bool = False
 ) -> None:
     """y += scale (S^2 - offset) x. With `with_energy`, y = that + H x, in a single exchange."""
-    (alpha, beta), get = engine.graphs, engine.observables.get
 
     def kernel(step: Apply, source: Array, target: Array) -> None:
         if with_energy:
             engine.terms.apply(step, source, target)
         if step.term == "mixed":
-            columns, rows = string_ranges(step, 0), string_ranges(step, 1)
-            lists = get(("lists", columns), lambda: label_lists(alpha, *columns))
-            links = get(("links", rows), lambda: row_links(beta, *rows, half=False))
+            lists, links = spin_tables(engine, step)
             if len(links.heads):
                 engine.device.spin_flips(lists, links, -scale, source, target)
 

@@ -97,7 +97,8 @@ class Executor:
                             device.wait_for(hazards[other][view.buffer])
                     start = device.mark()
                     if isinstance(step, Swap):
-                        self._swap(step, arrays)
+                        with device.phase("exchange"):
+                            self._swap(step, arrays)
                     elif failure is None:
                         # After a failure the rank still swaps, so that no other waits for it.
                         try:
@@ -122,7 +123,8 @@ class Executor:
     def _compute(self, step: Step, arrays: dict[str, Array], kernel: Kernel) -> None:
         matrices = [_matrix(view, arrays) for view in views(step)]
         if isinstance(step, Apply):
-            kernel(step, *matrices)
+            with self._device.phase(step.term):
+                kernel(step, *matrices)
         elif isinstance(step, Clear):
             self._device.zero(*matrices)
         else:

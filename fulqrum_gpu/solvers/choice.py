@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from fulqrum_gpu.log import size_text
 from fulqrum_gpu.model.memory import available_host_bytes
-from fulqrum_gpu.operator.engine import Engine
 from fulqrum_gpu.operator.plan import DoesNotFit
+from fulqrum_gpu.operator.space import Space
 from fulqrum_gpu.solvers.core import core_size
 from fulqrum_gpu.solvers.davidson import davidson_vectors
 from fulqrum_gpu.solvers.primme import primme_status, primme_vectors
@@ -22,7 +22,7 @@ class Choice:
     solver: str  # primme, davidson or direct
     reason: str
     basis: int
-    vectors: float  # blocks held on the device at the peak
+    vectors: float  # held on the device at the peak
     host_basis: bool = False  # PRIMME's basis is on the host, and the operator on a GPU
 
 
@@ -30,14 +30,17 @@ def largest_basis(nroots: int) -> int:
     return _BASIS + 4 * (nroots - 1)
 
 
-def least_vectors(nroots: int, *, squared_penalty: bool = False) -> int:
+def least_vectors(nroots: int, *, squared_penalty: bool = False, packed: bool = False) -> float:
     """The blocks that the leanest solve needs."""
-    return davidson_vectors(nroots + 2) + squared_penalty
+    vectors = davidson_vectors(nroots + 2) + squared_penalty
+    # A packed vector is half a block, but the roots are unpacked in the end.
+    return max(vectors, 3 * nroots + squared_penalty) / 2 if packed else vectors
 
 
-def choose_solver(engine: Engine, wanted: str, gpu_basis: bool | None, nroots: int) -> Choice:
+def choose_solver(space: Space, wanted: str, gpu_basis: bool | None, nroots: int) -> Choice:
     """Collective. With `gpu_basis` None, the basis goes where it can."""
-    team, on_gpu, n = engine.team, engine.device.name == "gpu", engine.n_local
+    engine, n = space.engine, space.size
+    team, on_gpu = engine.team, engine.device.name == "gpu"
     if gpu_basis and not on_gpu:
         raise ValueError(
             "the solver's basis cannot be on a GPU (--gpu-eigsh 1): the device is the CPU"
@@ -45,8 +48,8 @@ def choose_solver(engine: Engine, wanted: str, gpu_basis: bool | None, nroots: i
     host_basis = on_gpu and gpu_basis is False
     if host_basis and wanted == "davidson":
         raise ValueError("Davidson keeps its basis on the GPU; only PRIMME takes --gpu-eigsh 0")
-    free = engine.spare_bytes()
-    largest = min(largest_basis(nroots), engine.dimension - 1)
+    free = engine.spare_bytes() - max(0, space.scratch_bytes - engine.memory()["scratch"])
+    largest = min(largest_basis(nroots), space.dimension - 1)
 
     def fitting(vectors: Callable[[int], float], least: int, room: float) -> int:
         """The largest basis that fits on every rank, or 0."""
@@ -70,7 +73,7 @@ def choose_solver(engine: Engine, wanted: str, gpu_basis: bool | None, nroots: i
         return Choice("primme", reason, basis, held, host)
 
     whole_core = core_size(nroots, engine.dimension) == engine.dimension
-    if whole_core and (wanted == "auto" or engine.dimension <= 4 * nroots + _BASIS):
+    if whole_core and (wanted == "auto" or space.dimension <= 4 * nroots + _BASIS):
         return Choice("direct", "the space is small enough for a dense solve", 0, nroots + 1)
     reason = "asked for"
     if wanted != "davidson":
@@ -87,7 +90,7 @@ def choose_solver(engine: Engine, wanted: str, gpu_basis: bool | None, nroots: i
         reason = f"not PRIMME, because {found}"
     basis = fitting(davidson_vectors, nroots + 2, free)
     if not basis:
-        need = max(team.gather(8 * n * least_vectors(nroots)))
+        need = max(team.gather(8 * n * davidson_vectors(nroots + 2)))
         raise DoesNotFit(
             f"the solver needs {size_text(need)} ({need} bytes) on the fullest rank, more than is "
             "left beside the operator; use more ranks"

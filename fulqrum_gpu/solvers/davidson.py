@@ -5,6 +5,7 @@ vectors and the current root's previous one. The method stops when every residua
 `tol`, when `on_iteration` says so, at `max_matvecs` products, or when no new direction is left.
 """
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -14,7 +15,9 @@ from fulqrum_gpu.devices.base import Array
 from fulqrum_gpu.solvers.ritz import Ritz
 from fulqrum_gpu.solvers.target import Target
 
-_KEPT_NORM = 0.1  # a vector that shrinks more than this is orthogonalised again
+# A vector that shrinks more than this would magnify the basis's rounding errors from step to step,
+# and is orthogonalised again.
+_KEPT_NORM = 0.7
 _LOST_NORM = 1e-10  # and one that shrinks more than this holds nothing new
 
 
@@ -54,7 +57,7 @@ class _Subspace:
                 self.projection[m, : m + 1] = self.projection[: m + 1, m] = column
                 self.size += 1
                 return True
-            remaining *= self.target.norm(new)
+            remaining *= min(_KEPT_NORM, self.target.norm(new))
         return False
 
     def ritz(self) -> tuple[np.ndarray, np.ndarray]:
@@ -62,9 +65,9 @@ class _Subspace:
 
     def residual(self, value: float, weights: np.ndarray) -> float:
         """Form a Ritz pair's residual in the spare vector, and give its norm."""
-        self.device.combine(weights[None], self.w[: self.size], self.spare[None])
-        self.device.combine(-value * weights[None], self.v[: self.size], self.spare[None], 1.0)
-        return self.target.norm(self.spare)
+        m = self.size
+        square = self.device.residual(weights, value, self.v[:m], self.w[:m], self.spare)
+        return math.sqrt(self.target.total([square])[0])
 
     def rotate(self, columns: np.ndarray) -> None:
         """Keep only the orthonormal combinations `columns`."""

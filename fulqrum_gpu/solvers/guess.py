@@ -1,6 +1,6 @@
 """Earlier states as a start: a result, a saved one, or this solve's own checkpoint."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -30,12 +30,12 @@ class Guess:
         ]
         return names + ["strings"] * (not all(map(StringSet.same_as, self.strings, strings)))
 
-    def fill(self, engine: Engine, vectors: Array) -> int:
-        """Collective. Write the first rows, and say how many."""
-        count = min(self.nroots, len(vectors))
-        for root in range(count):
-            place_pieces(engine, self.strings, self.pieces(root), vectors[root])
-        return count
+    def blocks(self, engine: Engine, nroots: int) -> Iterator[Array]:
+        """Collective. The first states on the engine's strings, one after another in one array."""
+        block = engine.device.empty(engine.n_local)
+        for root in range(min(self.nroots, nroots)):
+            place_pieces(engine, self.strings, self.pieces(root), block)
+            yield block
 
 
 def open_guess(team: Team, guess: Any, strings: Strings) -> Guess:

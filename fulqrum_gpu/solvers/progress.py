@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from fulqrum_gpu.log import log
-from fulqrum_gpu.solvers.target import Target
+from fulqrum_gpu.parallel.team import Team
+from fulqrum_gpu.solvers.target import Tally
 
 _PATIENCE = 150  # iterations without progress that make a stall
 _LEAST_LEG = 4  # iterations between timed checkpoints, so that the solve always advances
@@ -46,16 +47,18 @@ class Progress:
     """The solvers' `on_iteration`. When it returns True, `pause` says why."""
 
     def __init__(
-        self, target: Target, tol: float, signals: set[int] | None, interval: float | None
+        self, team: Team, tally: Tally, tol: float, signals: set[int] | None, interval: float | None
     ) -> None:
         """`signals` is None where there is no checkpoint."""
-        self._target, self._tol, self._signals, self._interval = target, tol, signals, interval
+        self._team, self.tally, self._tol = team, tally, tol
+        self._signals, self._interval = signals, interval
         self.history: list[dict[str, Any]] = []
         self.forget()
         self.begin_leg(0.0)
 
-    def forget(self) -> None:
-        """Measure progress afresh."""
+    def forget(self, first_root: int = 0) -> None:
+        """Measure progress afresh, on roots that are numbered from `first_root`."""
+        self._first_root = first_root
         self._best = np.full(2, np.inf)  # the sum of the values, and of the residuals' logarithms
         self._idle = 0
 
@@ -66,13 +69,13 @@ class Progress:
     def __call__(self, _: int, values: np.ndarray, residual_norms: np.ndarray) -> bool:
         root = int(np.argmax(residual_norms >= self._tol))
         entry = {
-            "root": root,
+            "root": self._first_root + root,
             "value": float(values[root]),
             "residual": float(residual_norms[root]),
         }
         if np.isfinite(entry["residual"]):
-            self.history.append({"matvecs": self._target.matvecs, **entry})
-            if self._target.engine.team.rank == 0:
+            self.history.append({"matvecs": self.tally.matvecs, **entry})
+            if self._team.rank == 0:
                 log.info(
                     "product %4d   root %d   %.10f   residual %.2e", *self.history[-1].values()
                 )
@@ -86,7 +89,7 @@ class Progress:
             self.pause = "stall"
         elif self._signals is not None and self.pause != "SIGTERM":
             mine = [signal.SIGTERM in self._signals, signal.SIGUSR1 in self._signals, self._due()]
-            ending, asked, due = self._target.engine.team.sum(mine)
+            ending, asked, due = self._team.sum(mine)
             self._signals.discard(signal.SIGUSR1 if mine[1] else 0)
             self.pause = "SIGTERM" if ending else "checkpoint" if asked or due else self.pause
         return self.pause is not None
@@ -95,7 +98,7 @@ class Progress:
         """Collective. Whether SIGTERM has reached any rank."""
         if self._signals is None:
             return False
-        return bool(self._target.engine.team.sum(signal.SIGTERM in self._signals))
+        return bool(self._team.sum(signal.SIGTERM in self._signals))
 
     def _due(self) -> bool:
         seconds, iterations = self._interval, _LEAST_LEG

@@ -18,14 +18,14 @@ from fulqrum_gpu.operator.engine import Engine
 from fulqrum_gpu.operator.options import require_same
 from fulqrum_gpu.parallel.team import Team
 from fulqrum_gpu.parallel.world import world
+from fulqrum_gpu.solvers.branch import Split, choose_split, make_branches
 from fulqrum_gpu.solvers.choice import SOLVERS, choose_solver, least_vectors
-from fulqrum_gpu.solvers.core import Core, core_size
 from fulqrum_gpu.solvers.guess import Guess, open_checkpoint, open_guess
 from fulqrum_gpu.solvers.iterate import Iteration
 from fulqrum_gpu.solvers.progress import Progress, catching_signals
 from fulqrum_gpu.solvers.result import Result
 from fulqrum_gpu.solvers.start import starting_vectors
-from fulqrum_gpu.solvers.target import Penalty, Target
+from fulqrum_gpu.solvers.target import Penalty, Tally
 
 _SPIN_TOLERANCE = 0.01
 
@@ -136,66 +136,83 @@ def run(
                     log.info("resuming from %s", checkpoint)
             if start is None and guess is not None:
                 start = open_guess(team, guess, strings)
-        vectors = least_vectors(settings.nroots, squared_penalty=bool(penalty and penalty.squared))
-        engine = Engine(hamiltonian, *strings, vectors=vectors, **options)
-        with engine.closing_on_error(), engine.active(), engine.limiting_blas():
-            target = Target(engine, penalty)
-            progress = Progress(
-                target, settings.tol, signals if checkpoint else None, settings.checkpoint_interval
+        splits = [
+            choose_split(hamiltonian, strings, ranks, settings.nroots, penalty)
+            for ranks in (1, team.size)
+        ]
+        alone, vectors = (
+            least_vectors(
+                settings.nroots, squared_penalty=bool(penalty and penalty.squared), packed=p
             )
-            result, why = _solve(target, settings, start, progress, checkpoint, problem)
+            for p in (splits[0].packed, False)
+        )
+        engine = Engine(hamiltonian, *strings, vectors=vectors, vectors_alone=alone, **options)
+        with engine.closing_on_error(), engine.active(), engine.limiting_blas():
+            progress = Progress(
+                engine.team, Tally(), settings.tol, signals if checkpoint else None,
+                settings.checkpoint_interval,
+            )  # fmt: skip
+            task = splits[1], penalty, settings
+            result, why = _solve(engine, *task, start, progress, checkpoint, problem)
+            engine.device.release()
             terminated = progress.terminated()
             warn_of_misses(result, why, settings)
     return result, terminated
 
 
 def _solve(
-    target: Target,
+    engine: Engine,
+    split: Split,
+    penalty: Penalty | None,
     settings: Settings,
     start: Guess | None,
     progress: Progress,
     checkpoint: Any,
     problem: dict[str, Any],
 ) -> tuple[Result, str | None]:
-    engine, nroots, tol, began = target.engine, settings.nroots, settings.tol, time.perf_counter()
-    choice = choose_solver(engine, settings.solver, settings.gpu_basis, nroots)
-    engine.vectors = choice.vectors + bool(target.penalty and target.penalty.squared)
+    nroots, tol, began = settings.nroots, settings.tol, time.perf_counter()
+    branches = make_branches(engine, split, penalty, progress.tally, nroots)
+    space = branches[0].target.space
+    choice = choose_solver(space, settings.solver, settings.gpu_basis, nroots)
+    held = choice.vectors + bool(penalty and penalty.squared)
+    engine.vectors = max(held * space.size / engine.n_local, 1.5 * nroots) if space.packed else held
     if engine.team.rank == 0:
         basis = f", basis {choice.basis}" if choice.basis else ""
         log.info("solver: %s%s (%s)", choice.solver, basis, choice.reason)
-    core = Core(target, core_size(nroots, engine.dimension))
-    iteration = Iteration(
-        target, core, choice, progress, nroots, tol, settings.max_matvecs, checkpoint, problem
-    )
-    guessed = start.fill(engine, iteration.vectors) if start else 0
+        if split.signs != (0,):
+            log.info("alpha-beta symmetry: %s (%s)", split.name, split.reason)
     # States of this very problem have been through the guard already.
     guard = start is None or bool(start.differences(engine.strings, problem))
-    starting_vectors(target, core, iteration.vectors, guessed, tol, guard=guard)
+    with engine.device.phase("start"):
+        guesses = start.blocks(engine, nroots) if start else ()
+        starting_vectors(branches, guesses, nroots, tol, guard=guard)
+    iteration = Iteration(
+        branches, choice, progress, tol, settings.max_matvecs, checkpoint, problem
+    )
     settled = start is not None and not guard and start.nroots >= nroots and start.facts["searched"]
     facts, why = iteration.run(searching=not settled)
-    result = Result(engine, iteration.vectors, facts)
-    result.run_record["reasons"]["solver"] = choice.reason
+    result = Result(engine, iteration.states(), facts)
+    result.run_record["reasons"] |= {"solver": choice.reason, "alpha_beta_symmetry": split.reason}
     result.run_record |= {
         "solver": choice.solver,
         "basis": choice.basis,
+        "alpha_beta_symmetry": split.name,
         "predicted_bytes": engine.memory(),
         "seconds": {
             "setup": engine.timing["total"],
             "solver": time.perf_counter() - began,
-            "products": target.product_seconds,
+            "products": progress.tally.seconds,
         },
         "iterations": progress.history,
     }
-    del iteration
-    engine.device.release()
     return result, why
 
 
 def warn_of_misses(result: Result, why: str | None, settings: Settings) -> None:
     if why is None and not result._facts["searched"]:
         warnings.warn(
-            "the roots have converged, but states lie close, and the search for a missed one ran "
-            "out of products or of memory, or was stopped",
+            "the roots have converged, but a lower state may exist: the search for a missed one "
+            "ran out of products or was stopped",
             RuntimeWarning,
             stacklevel=4,
         )

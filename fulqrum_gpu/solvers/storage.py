@@ -92,7 +92,9 @@ def open_states(team: Team, folder: Path) -> SavedStates:
     return saved
 
 
-def save_states(engine: Engine, folder: Path, vectors: Array, facts: dict[str, Any]) -> None:
+def save_states(
+    engine: Engine, folder: Path, vectors: Iterable[Array], facts: dict[str, Any]
+) -> None:
     """Each rank writes its own block. A failure leaves the previous save as it was."""
     team, rows, columns = engine.team, engine.rows, engine.columns
     generation = None
@@ -105,7 +107,7 @@ def save_states(engine: Engine, folder: Path, vectors: Array, facts: dict[str, A
             if engine.n_local:
                 name, slabs = f"block-{team.rank}.npy", row_slabs(rows, columns)
                 parts = (engine.device.to_host(slab(engine, x, s)) for x in vectors for s in slabs)
-                shape = len(vectors), len(rows), len(columns)
+                shape = len(facts["energies"]), len(rows), len(columns)
                 entry = {
                     "file": name,
                     "beta": [rows.start, rows.stop],

@@ -2,15 +2,14 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fulqrum_gpu.config import require_number
 from fulqrum_gpu.devices.base import Array
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
-from fulqrum_gpu.operator.engine import Engine
-from fulqrum_gpu.operator.spin import add_spin_square
+from fulqrum_gpu.operator.space import Space
 
 
 @dataclass(frozen=True)
@@ -20,6 +19,11 @@ class Penalty:
     value: float
     shift: float
     squared: bool
+
+    @property
+    def sign(self) -> int:
+        """(-1)^S, for as many alpha as beta electrons."""
+        return -1 if math.isqrt(round(self.value)) % 2 else 1
 
     @classmethod
     def checked(
@@ -43,8 +47,7 @@ class Penalty:
         )
 
 
-@dataclass
-class Measures:
+class Measures(NamedTuple):
     """Of normalised vectors, one entry for each."""
 
     values: np.ndarray  # with the penalty
@@ -53,34 +56,50 @@ class Measures:
     spin_square: np.ndarray  # NaN for unrestricted integrals
 
 
-class Target:
-    """All methods are collective."""
+@dataclass
+class Tally:
+    """The products of one solve."""
 
-    def __init__(self, engine: Engine, penalty: Penalty | None) -> None:
-        self.engine, self.device, self.penalty = engine, engine.device, penalty
-        self.matvecs, self.product_seconds = 0, 0.0
-        self._spare = engine.device.empty(engine.n_local) if penalty and penalty.squared else None
+    matvecs: int = 0
+    seconds: float = 0.0
+
+
+class Target:
+    """The operator on one space. All methods are collective."""
+
+    def __init__(self, space: Space, penalty: Penalty | None, tally: Tally) -> None:
+        self.space, self.penalty, self.tally = space, penalty, tally
+        self.engine, self.device = space.engine, space.device
+        self._spare = space.empty() if penalty and penalty.squared else None
+
+    @property
+    def matvecs(self) -> int:
+        return self.tally.matvecs
 
     def apply(self, x: Array, y: Array) -> None:
-        engine, penalty, began = self.engine, self.penalty, self.device.mark()
-        if penalty is None:
-            engine.apply(x, y)
-        else:
-            if penalty.squared:
+        space, penalty, began = self.space, self.penalty, self.device.mark()
+        with self.device.phase("product"):
+            if penalty is None:
+                space.apply(x, y)
+            elif penalty.squared:
                 self.device.zero(self._spare)
-                add_spin_square(engine, x, self._spare, 1.0, penalty.value)
-                engine.apply(x, y)
-                add_spin_square(engine, self._spare, y, penalty.shift, penalty.value)
+                space.add_spin_square(x, self._spare, 1.0, penalty.value)
+                space.apply(x, y)
+                space.add_spin_square(self._spare, y, penalty.shift, penalty.value)
             else:
-                add_spin_square(engine, x, y, penalty.shift, penalty.value, with_energy=True)
-        ended = self.device.mark()
-        self.device.finish()
-        self.matvecs += 1
-        self.product_seconds += self.device.seconds(began, ended)
+                space.add_spin_square(x, y, penalty.shift, penalty.value, with_energy=True)
+            ended = self.device.mark()
+            self.device.finish()
+        self.tally.matvecs += 1
+        self.tally.seconds += self.device.seconds(began, ended)
 
     def dots(self, vectors: Array, other: Array) -> np.ndarray:
         """vectors @ other over all ranks."""
-        values = self.engine.team.sum(self.device.dots(vectors, other))
+        return self.total(self.device.dots(vectors, other))
+
+    def total(self, parts: Any) -> np.ndarray:
+        """The sum over all ranks."""
+        values = self.engine.team.sum(parts)
         if not np.isfinite(values).all():
             raise FloatingPointError(
                 f"non-finite numbers (NaN or overflow) appeared after {self.matvecs} products; "
@@ -94,9 +113,14 @@ class Target:
     def scale(self, x: Array, factor: float) -> None:
         self.device.combine([[factor]], x[None], x[None])
 
+    def remove(self, vectors: Array, x: Array) -> None:
+        """Make x orthogonal to the orthonormal `vectors`."""
+        if len(vectors):
+            self.device.combine(-self.dots(vectors, x)[None], vectors, x[None], 1.0)
+
     def measure(self, vectors: Array) -> Measures:
         """Normalise the vectors, judge each by a fresh product, and sort them by value."""
-        y = self.device.empty(self.engine.n_local)
+        y = self.device.empty(self.space.size if len(vectors) else 0)
         values, energies, residuals, spins = table = np.full((4, len(vectors)), np.nan)
         for root, x in enumerate(vectors):
             self.scale(x, 1 / self.norm(x))
@@ -107,7 +131,7 @@ class Target:
             if self.engine.terms.hamiltonian.restricted:
                 offset = self.penalty.value if self.penalty else 0.0
                 self.device.zero(y)
-                add_spin_square(self.engine, x, y, 1.0, offset)
+                self.space.add_spin_square(x, y, 1.0, offset)
                 excess = self.dots(x[None], y)[0]
                 spins[root] = max(0.0, excess + offset)
                 if self.penalty:

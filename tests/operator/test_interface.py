@@ -225,7 +225,7 @@ def test_a_job_that_cannot_fit_is_refused_with_a_rank_count_that_can(monkeypatch
     need, enough = map(
         int, re.search(r"\((\d+) bytes.* fit on (\d+) ranks", refusal(LocalComm())).groups()
     )
-    assert need > 6 * 8 * 3000**2
+    assert need > 3 * 8 * 3000**2
     assert all("do not fit" in message for message in on_ranks(enough - 1, refusal))
     assert all("division by zero" in message for message in on_ranks(enough, refusal))
 
