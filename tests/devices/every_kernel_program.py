@@ -22,4 +22,7 @@ for exchange in ("panel", "ring"):
 molecule = molecule_like(0, nelec=(3, 2))
 with solved(molecule, nroots=9, tol=1e-2, solver="davidson", device="gpu") as result:
     np.testing.assert_allclose(result.energies, np.linalg.eigvalsh(molecule.dense())[:9], atol=1e-2)
+alike = molecule_like(1, norb=7)
+with solved(alike, tol=1e-1, spin_sq=2, solver="davidson", device="gpu") as result:
+    assert result.run_record["alpha_beta_symmetry"] == "packed, sign -1"
 print("all kernels ran")

@@ -34,6 +34,12 @@ for turn, exchange in enumerate(("panel", "ring", "two_level")):
     with solved(molecule, comm, nroots=2, solver=solver, config=config, **middle) as result:
         np.testing.assert_allclose(result.energies, lowest, rtol=0, atol=1e-8)
 
+with solved(molecule, comm, spin_sq=0, **options) as result:  # blocks meet their mirror images
+    singlet = result.amplitudes()
+    np.testing.assert_allclose(singlet, singlet.T, rtol=0, atol=1e-10)
+    state = singlet.ravel()
+    np.testing.assert_allclose(molecule.dense() @ state, result.energies[0] * state, atol=1e-4)
+
 if "primme" in solvers:
     strings = molecule.alpha, molecule.beta
     with TileGPUResidentHamiltonian(molecule.hamiltonian(), *strings, **options) as op:
