@@ -1,33 +1,27 @@
 """Reading integrals from an FCIDUMP file or a NumPy archive."""
 
-import io
 import logging
 import warnings
 from typing import Any, TextIO
 
-import numpy as np
-
+from fulqrum_gpu.formats.archive import read_archive
 from fulqrum_gpu.formats.fcidump_body import read_body
 from fulqrum_gpu.formats.fcidump_fill import fill_constant, fill_eri, fill_h1, looks_eightfold
-from fulqrum_gpu.formats.fcidump_header import read_header
+from fulqrum_gpu.formats.fcidump_header import Header, read_header
 from fulqrum_gpu.formats.fcidump_spins import Terms, split_terms
 from fulqrum_gpu.formats.files import (
     ZIP_MAGIC,
     FilePath,
     LineError,
     as_text,
-    numpy_errors,
     open_input,
     starts_with,
 )
 from fulqrum_gpu.model.checks import checked_norb, checked_symmetry
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.model.integrals import require_integrals_fit
-from fulqrum_gpu.model.memory import require_host_bytes
 
 _log = logging.getLogger("fulqrum_gpu")
-
-_ARCHIVE_KEYS = ("h1", "eri", "constant", "nelec", "symmetry")
 
 
 def read_fcidump(
@@ -38,7 +32,7 @@ def read_fcidump(
     Args:
         path: the file. Its content, not its name, decides the format.
         nelec: (n_alpha, n_beta), in place of the file's. If neither is valid, the result's
-            `nelec` is None.
+            `nelec` is None, and strings must still add up to a possible NELEC.
         symmetry: 8 or 4, the permutations that each two-electron line stands for. None means 8,
             but refuses a file that shows signs of having only 4.
 
@@ -49,7 +43,7 @@ def read_fcidump(
         symmetry = checked_symmetry(symmetry)
     with open_input(path) as stream:
         if starts_with(stream, ZIP_MAGIC):
-            return _read_archive(stream, nelec, symmetry)
+            return read_archive(stream, path, nelec, symmetry)
         with as_text(stream) as text:
             return _read_text(text, path, nelec, symmetry)
 
@@ -79,11 +73,29 @@ def _read_text(
         )
     if nelec is None:
         nelec = header.nelec(norb)
-        if nelec is None:
-            _log.info("%s: NELEC and MS2 give no valid electron counts and are ignored", path)
     del terms  # The entries take three times the memory of the integrals.
     one, two = (h1[0], eri[0]) if len(h1) == 1 else (tuple(h1), tuple(eri))
-    return MolecularHamiltonian(one, two, constant, nelec=nelec, symmetry=symmetry or 8)
+    hamiltonian = MolecularHamiltonian(one, two, constant, nelec=nelec, symmetry=symmetry or 8)
+    return _without_counts(hamiltonian, header, path) if nelec is None else hamiltonian
+
+
+def _without_counts(
+    hamiltonian: MolecularHamiltonian, header: Header, path: FilePath
+) -> MolecularHamiltonian:
+    """Keep what a header that gives no valid (n_alpha, n_beta) does say."""
+    advice = "the electron counts must come from the strings or from nelec (--nelec NA,NB)"
+    if header.spin_key:
+        warnings.warn(f"{path}: {header.spin_key} is not read, only MS2; {advice}", stacklevel=4)
+    _log.info("%s: NELEC and MS2 give no valid electron counts; %s", path, advice)
+    if not header.electrons:
+        return hamiltonian
+    if 0 < header.electrons <= 2 * hamiltonian.norb:
+        return hamiltonian._with_electrons(header.electrons)
+    warnings.warn(
+        f"{path}: NELEC={header.electrons} does not fit {hamiltonian.norb} orbitals; {advice}",
+        stacklevel=4,
+    )
+    return hamiltonian
 
 
 def _check_complete(terms: Terms, path: FilePath) -> None:
@@ -111,31 +123,3 @@ def _check_complete(terms: Terms, path: FilePath) -> None:
             f"{path} has no integrals beyond orbital {highest} of {terms.norb}; check NORB",
             stacklevel=4,
         )
-
-
-def _read_archive(
-    stream: io.BufferedReader, nelec: Any, symmetry: int | None
-) -> MolecularHamiltonian:
-    with numpy_errors():
-        archive = np.load(stream, allow_pickle=False)
-    with archive:
-        names = set(archive.files)
-        # A constant under another name would otherwise be lost without a word.
-        needed = _ARCHIVE_KEYS[: 2 if names <= set(_ARCHIVE_KEYS) else 3]
-        if missing := [name for name in needed if name not in names]:
-            raise ValueError(
-                f"the archive needs the arrays h1, eri and constant, but lacks "
-                f"{' and '.join(missing)}; it has {sorted(names)}"
-            )
-        require_host_bytes(sum(item.file_size for item in archive.zip.infolist()), "the arrays")
-        with numpy_errors():
-            arrays = {name: np.asarray(archive[name]) for name in _ARCHIVE_KEYS if name in names}
-    if symmetry is None:
-        symmetry = arrays["symmetry"].tolist() if "symmetry" in arrays else 8
-    return MolecularHamiltonian(
-        arrays["h1"],
-        arrays["eri"],
-        arrays.get("constant", 0.0),
-        nelec=arrays.get("nelec") if nelec is None else nelec,
-        symmetry=symmetry,
-    )

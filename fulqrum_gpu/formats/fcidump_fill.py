@@ -10,7 +10,13 @@ from numpy.typing import NDArray
 
 from fulqrum_gpu.formats.fcidump_body import Entries
 from fulqrum_gpu.formats.files import LineError
-from fulqrum_gpu.model.integrals import Floats, pair_count, pair_indices
+from fulqrum_gpu.model.integrals import (
+    FROM_PHYSICISTS,
+    Floats,
+    coulomb_dominates,
+    pair_count,
+    pair_indices,
+)
 
 # Programs that compute an integral twice print values that agree only this well.
 REPEAT_TOLERANCE = 1e-6
@@ -48,12 +54,16 @@ def fill_eri(entries: Entries, norb: int, symmetry: int | None, *, same_spin: bo
     orbitals = entries.indices.astype(np.int32) - 1
     if symmetry == 4:
         return _fill_fourfold(entries, orbitals, norb, same_spin)
-    side = pair_count(norb, 8)
-    pq, rs = _unordered(*orbitals[:2]), _unordered(*orbitals[2:])
-    if same_spin:
-        table, clash = _assign(_unordered(pq, rs), entries.values, side * (side + 1) // 2)
-    else:
-        table, clash = _assign(pq * side + rs, entries.values, side * side)
+    table, clash = _assign_eightfold(entries, orbitals, norb, same_spin)
+    signs = np.zeros(len(entries), bool)
+    if symmetry is None and not clash:
+        signs = _fourfold_signs(entries, orbitals, norb, same_spin)
+    if (clash or signs.any()) and _is_physicists(entries, orbitals, norb, same_spin):
+        cause = (
+            "the integrals are in physicists' order <pq|rs>: only so do they have 8-fold "
+            f"symmetry. {FROM_PHYSICISTS}"
+        )
+        raise LineError(entries.lines[max(clash) if clash else signs.argmax()], cause)
     if clash:
         _assign_fourfold(entries, orbitals, norb, same_spin)
         raise _clash_error(
@@ -62,13 +72,37 @@ def fill_eri(entries: Entries, norb: int, symmetry: int | None, *, same_spin: bo
             "(pq|rs) and (qp|rs) disagree, so the integrals lack 8-fold symmetry; if they are in "
             "chemists' order, not physicists', and 4-fold, pass --symmetry 4 (symmetry=4)",
         )
-    if symmetry is None:
-        entries.refuse(
-            _fourfold_signs(entries, orbitals, norb, same_spin),
-            "ambiguous symmetry: the file looks 4-fold. Pass --symmetry 4 (symmetry=4) if an "
-            "absent (qp|rs) is zero, or --symmetry 8 if it equals a (pq|rs) such as",
-        )
+    entries.refuse(
+        signs,
+        "ambiguous symmetry: the file looks 4-fold. Pass --symmetry 4 (symmetry=4) if an "
+        "absent (qp|rs) is zero, or --symmetry 8 if it equals a (pq|rs) such as",
+    )
     return table
+
+
+def _assign_eightfold(
+    entries: Entries, orbitals: _Keys, norb: int, same_spin: bool
+) -> tuple[Floats, _Clash | None]:
+    side = pair_count(norb, 8)
+    pq, rs = _unordered(*orbitals[:2]), _unordered(*orbitals[2:])
+    size = side * (side + 1) // 2 if same_spin else side * side
+    return _assign(_pair_keys(pq, rs, norb, same_spin), entries.values, size)
+
+
+def _pair_keys(pq: _Keys, rs: _Keys, norb: int, same_spin: bool) -> _Keys:
+    return _unordered(pq, rs) if same_spin else np.asarray(pq * pair_count(norb, 8) + rs)
+
+
+def _is_physicists(entries: Entries, orbitals: _Keys, norb: int, same_spin: bool) -> bool:
+    """Tell whether the entries would be 8-fold beyond doubt with their middle indices swapped."""
+    swapped = orbitals[[0, 2, 1, 3]]
+    table, clash = _assign_eightfold(entries, swapped, norb, same_spin)
+    if clash or _fourfold_signs(entries, swapped, norb, same_spin).any():
+        return False
+    pq = pair_indices(norb, 8)
+    pp, qq = np.meshgrid(pq.diagonal(), pq.diagonal())
+    coulomb, exchange = (table[_pair_keys(*k, norb, same_spin)] for k in ((pp, qq), (pq, pq)))
+    return coulomb_dominates(coulomb, exchange)
 
 
 def looks_eightfold(entries: Entries) -> bool:

@@ -16,6 +16,8 @@ _TERMINATOR = re.compile(r"[&$/]\s*END(?:FCI)?\b|^\s*END\s*$|[/$]|^\s*&\s*$|&(?=
 _KEY = re.compile(r"\b([A-Z]\w*)\s*(?:\([^()=]*\)\s*)?=", re.I)
 _INTEGER = re.compile(r"(?:1\*)?([-+]?[0-9]{1,18})(?:\.0*)?")
 _INTEGRAL_LINE = re.compile(r"\s*[-+]?[0-9]*\.[0-9]\S*(?:[\s,]+[0-9]+){4}\s*$")
+# Keys that people write in place of MS2, with the value that each has for a closed shell.
+_SPIN_KEYS = {"MS": 0, "SZ": 0, "SPIN": 0, "S": 0, "S2": 0, "MULT": 1, "MULTIPLICITY": 1}
 
 _Assignments = dict[str, list[tuple[int, list[str]]]]
 
@@ -27,7 +29,8 @@ class Header:
     Attributes:
         norb: NORB, which counts spin orbitals in some unrestricted files.
         electrons: NELEC, or None if it is missing or no integer.
-        ms2: MS2; 0 if it is missing, None if it is no integer.
+        ms2: MS2; 0 if it is missing, None if it is no integer or `spin_key` stands in for it.
+        spin_key: a key such as MS that suggests an open shell where MS2 is missing, or None.
         uhf: the flag UHF, which announces indices over spin orbitals.
         iuhf: the flag IUHF, which announces spin blocks between lines of zeros.
         norb_line: the number of the line that gives NORB.
@@ -38,6 +41,7 @@ class Header:
     norb: int
     electrons: int | None
     ms2: int | None
+    spin_key: str | None
     uhf: bool
     iuhf: bool
     norb_line: int
@@ -68,10 +72,13 @@ def read_header(stream: TextIO) -> Header:
     ):
         if _flag(assignments, key):
             raise LineError(assignments[key][0][0], f"{key} marks {meaning} and not supported")
+    others = [] if "MS2" in assignments else [key for key in _SPIN_KEYS if key in assignments]
+    spin_key = next((key for key in others if _integer(assignments, key) != _SPIN_KEYS[key]), None)
     return Header(
         norb=norb,
         electrons=_integer(assignments, "NELEC"),
-        ms2=_integer(assignments, "MS2") if "MS2" in assignments else 0,
+        ms2=_integer(assignments, "MS2") if "MS2" in assignments or spin_key else 0,
+        spin_key=spin_key,
         uhf=_flag(assignments, "UHF"),
         iuhf=_flag(assignments, "IUHF"),
         norb_line=assignments["NORB"][0][0],

@@ -79,7 +79,7 @@ def _from_blocks(body: Entries, kinds: _Kinds, norb: int) -> Terms:
     layout = "the blocks aa, bb, ab, h_a and h_b, each closed by a line '0.0 0 0 0 0'"
     is_core = kinds == _CORE
     if np.count_nonzero(is_core) < len(_BLOCK_KINDS):
-        raise LineError(body.lines[-1], f"the file is cut short, or does not have IUHF's {layout}")
+        raise LineError(body.lines[-1], f"the file is cut short, or lacks IUHF's layout: {layout}")
     block = np.cumsum(is_core) - is_core
     closed = block < len(_BLOCK_KINDS)
     expected = np.array([*_BLOCK_KINDS, _CORE])[block.clip(max=len(_BLOCK_KINDS))]

@@ -1,14 +1,17 @@
 """The molecular Hamiltonian as a checked, immutable value."""
 
+import copy
 import hashlib
+import warnings
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fulqrum_gpu.model.checks import checked_nelec, checked_norb, checked_symmetry
 from fulqrum_gpu.model.integrals import (
+    FROM_PHYSICISTS,
     Floats,
     averaged,
     eri_shapes,
@@ -18,6 +21,7 @@ from fulqrum_gpu.model.integrals import (
     real_array,
     symmetric_h1,
 )
+from fulqrum_gpu.model.order import sign_of_physicists_order
 
 _BLOCKS = ("aa", "ab", "bb")
 
@@ -56,6 +60,7 @@ class MolecularHamiltonian:
     pair_index: NDArray[np.int32]
     h1_spin: tuple[Floats, Floats]
     eri_pairs: tuple[Floats, Floats, Floats]
+    _electrons: int | None = None  # their sum, where a file gives no valid split
 
     def __init__(
         self, h1: Any, eri: Any, constant: Any = 0.0, *, nelec: Any = None, symmetry: int = 8
@@ -80,6 +85,12 @@ class MolecularHamiltonian:
                 "eri_pairs": (aa, ab, bb),
             }
         )
+        if sign := sign_of_physicists_order(ab, self.pair_index):
+            warnings.warn(
+                f"the integrals look as if in physicists' order <pq|rs>, which would make every "
+                f"energy wrong: {sign}. {FROM_PHYSICISTS}",
+                stacklevel=2,
+            )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -110,8 +121,21 @@ class MolecularHamiltonian:
             vars(self)["_digest"] = sha.hexdigest()
         return str(vars(self)["_digest"])
 
+    def _with_electrons(self, total: int) -> Self:
+        """Return a copy that refuses strings with another sum of electrons."""
+        other = copy.copy(self)
+        vars(other)["_electrons"] = total
+        return other
+
     def check_electrons(self, n_alpha: int, n_beta: int) -> None:
         """Raise ValueError if strings with these electron counts contradict `nelec`."""
+        if self._electrons not in (None, n_alpha + n_beta):
+            raise ValueError(
+                f"the strings have {n_alpha} alpha and {n_beta} beta electrons, but the integrals' "
+                f"file has NELEC={self._electrons}. An open shell needs beta strings of its own "
+                f"(beta_strs, --beta-dets); if the strings are right, pass nelec=({n_alpha}, "
+                f"{n_beta}) with the integrals (--nelec {n_alpha},{n_beta})"
+            )
         if self.nelec is not None and self.nelec != (n_alpha, n_beta):
             raise ValueError(
                 f"the strings have {n_alpha} alpha and {n_beta} beta electrons, but the integrals "

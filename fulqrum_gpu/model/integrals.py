@@ -17,10 +17,13 @@ LARGEST_VALUE = 1e100
 # A pair matrix and the temporaries that checking it takes.
 WORKING_COPIES = 4
 
+FROM_PHYSICISTS = (
+    "Chemists' order (pq|rs) is needed: swap the second and third index on each two-electron line "
+    "of a file, or pass eri.transpose(0, 2, 1, 3)"
+)
 _NOT_8_FOLD = (
-    "so the integrals lack 8-fold symmetry. They must be in chemists' order; from physicists' "
-    "order <pr|qs>, pass eri.transpose(0, 2, 1, 3). If they have only the 4-fold symmetry "
-    "(pq|rs) = (rs|pq) = (qp|sr), pass symmetry=4 (--symmetry 4)"
+    "so the integrals lack 8-fold symmetry. If they are in chemists' order and have only the "
+    "4-fold symmetry (pq|rs) = (rs|pq) = (qp|sr), pass symmetry=4 (--symmetry 4)"
 )
 
 
@@ -73,6 +76,36 @@ def nearly_equal(first: Floats, second: Floats) -> bool:
     return _largest_gap(first, second) <= RELATIVE_TOLERANCE * scale + TOLERANCE_FLOOR
 
 
+def is_physicists(eri: Floats) -> bool:
+    """Tell whether a 4-index array has real orbitals' symmetry only if it is read as <pq|rs>."""
+    swapped = eri.transpose(0, 2, 1, 3)
+    return (
+        coulomb_dominates(np.einsum("ppqq->pq", swapped), np.einsum("pqpq->pq", swapped))
+        and _has_real_pairs(swapped)
+        and not _has_real_pairs(eri)
+    )
+
+
+def coulomb_dominates(coulomb: Floats, exchange: Floats) -> bool:
+    """Tell whether some (pp|qq) exceeds its (pq|pq), after a swap of the middle indices.
+
+    A contact interaction of complex orbitals, as in Hubbard's model in momentum space, is also
+    8-fold after the swap, but never passes this test.
+    """
+    margin = RELATIVE_TOLERANCE * np.abs(exchange).max() + TOLERANCE_FLOOR
+    return bool((np.abs(coulomb) > np.abs(exchange) + margin).any())
+
+
+def _has_real_pairs(eri: Floats) -> bool:
+    """(pq|rs) = (qp|rs) = (pq|sr), compared slice by slice to need no second array."""
+    tolerance = RELATIVE_TOLERANCE * max(eri.max(), -eri.min()) + TOLERANCE_FLOOR
+    return all(
+        _largest_gap(eri[p], image) <= tolerance
+        for p in range(len(eri))
+        for image in (eri[:, p], eri[p].transpose(0, 2, 1))
+    )
+
+
 def averaged(first: Floats, second: Floats) -> Floats:
     """Return the mean as a new C-contiguous array with no -0.0, which would change a digest."""
     mean: Floats = np.add(first, second, order="C")
@@ -114,6 +147,8 @@ def _from_unpacked(eri: Floats, symmetry: int, name: str) -> Floats:
     if symmetry == 4:
         hermitian = f"{name} is not Hermitian: (pq|rs) and (qp|sr)"
         return _symmetrised(eri, eri.transpose(1, 0, 3, 2), hermitian, "").reshape(square.shape)
+    if is_physicists(eri):
+        raise ValueError(f"{name} is in physicists' order <pq|rs>. {FROM_PHYSICISTS}")
     p, q = np.tril_indices(norb)
     pq, qp = p * norb + q, q * norb + p
     what, advice = f"{name}: (pq|rs), (qp|rs) and (pq|sr)", f", {_NOT_8_FOLD}"

@@ -19,14 +19,17 @@ def resolve_strings(
     """
     if alpha_strs is None:
         if beta_strs is not None:
-            raise ValueError("beta strings were given without alpha strings (--alpha-dets)")
+            raise ValueError(
+                "beta strings were given without alpha strings (alpha_strs, --alpha-dets)"
+            )
         return _full_ci(hamiltonian)
     alpha = as_string_set(alpha_strs, hamiltonian.norb, name="alpha")
     nelec = hamiltonian.nelec
     if beta_strs is None and nelec is not None and nelec[0] != nelec[1]:
         raise ValueError(
             f"the integrals are for the open shell nelec={nelec}, so the alpha strings cannot "
-            "serve both spins: give beta strings (--beta-dets), or change nelec (--nelec)"
+            "serve both spins: give beta strings (beta_strs, --beta-dets), or change nelec "
+            "(--nelec)"
         )
     if beta_strs is None or beta_strs is alpha_strs:
         beta = alpha
@@ -48,7 +51,7 @@ def _full_ci(hamiltonian: MolecularHamiltonian) -> tuple[StringSet, StringSet]:
         raise ValueError(
             f"full CI of ({n_alpha}, {n_beta}) electrons in {norb} orbitals has {dimension:.3g} "
             f"determinants and cannot fit in memory (the limit is {MAX_FULL_CI_DETERMINANTS:.0e}); "
-            "give selected strings (--alpha-dets or --counts)"
+            "give selected strings (alpha_strs, --alpha-dets or --counts)"
         )
     alpha = all_strings(norb, n_alpha)
     return alpha, alpha if n_alpha == n_beta else all_strings(norb, n_beta)

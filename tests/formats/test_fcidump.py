@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import lzma
+import pickle
 import re
 
 import numpy as np
@@ -14,6 +15,7 @@ from fulqrum_gpu.formats.fcidump import read_fcidump
 from fulqrum_gpu.formats.fcidump_scan import scan
 from fulqrum_gpu.model import memory
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
+from fulqrum_gpu.model.subspace import resolve_strings
 
 RNG = np.random.default_rng(0)
 H1, ERI = random_h1(RNG, 4), random_eri(RNG, 4)
@@ -188,13 +190,31 @@ def test_a_header_too_large_for_memory_is_refused_before_the_body(read, monkeypa
         ("ISYM=1", None),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*does not fit")
 def test_electron_counts(read, keys, nelec):
     text = fcidump(f"NORB=4,{keys}", LINES)
     assert read(text).nelec == nelec
     assert read(text, nelec=(4, 0)).nelec == (4, 0)
 
 
+@pytest.mark.parametrize("keys", ["NELEC=3", "NELEC=3,MS2=0"])
+def test_strings_must_add_up_to_nelec(read, keys):
+    text = fcidump(f"NORB=4,{keys}", LINES)
+    hamiltonian = pickle.loads(pickle.dumps(read(text)))
+    for strings in ([[3, 5]], [[3], [5]]):
+        with pytest.raises(ValueError, match=r"NELEC=3.*--nelec 2,2"):
+            resolve_strings(hamiltonian, *strings)
+    assert [s.nelec for s in resolve_strings(hamiltonian, [3], [1])] == [2, 1]
+    assert [s.nelec for s in resolve_strings(read(text, nelec=(2, 2)), [3])] == [2, 2]
+
+
 def test_doubtful_files_warn(read):
+    for key in ("MS=2", "MULT=3"):
+        with pytest.warns(UserWarning, match="not read, only MS2"):
+            assert read(fcidump(f"NORB=4,NELEC=4,{key}", LINES)).nelec is None
+    assert read(fcidump("NORB=4,NELEC=4,MS=0,MULT=1", LINES)).nelec == (2, 2)
+    with pytest.warns(UserWarning, match="NELEC=10 does not fit"):
+        read(fcidump("NORB=4,NELEC=10", LINES))
     assert read(fcidump(KEYS, LINES[:-1])).constant == 0
     with pytest.warns(UserWarning, match="may be cut short"):
         read(fcidump(KEYS, LINES[:-3]))
@@ -207,11 +227,25 @@ def test_archives(tmp_path):
     np.savez(path, h1=H1, eri=ERI, constant=-1.5, nelec=(2, 1), note="unused")
     assert (read_fcidump(path).digest(), read_fcidump(path).nelec) == (DIGEST, (2, 1))
     assert read_fcidump(path, nelec=(1, 1), symmetry=4).nelec == (1, 1)
+    whole = {"h1": H1, "eri": ERI, "constant": 0.0}
+    for nelec in (4, (3, 1)):
+        np.savez(path, **whole, nelec=nelec, ms2=2)
+        assert read_fcidump(path).nelec == (3, 1)
     for arrays, cause in [
+        ({"h1": H1, "eri": ERI}, "no array 'constant'"),
+        (whole | {"nelec": 4, "spin": 2}, "not from .'spin'"),
+    ]:
+        np.savez(path, **arrays)
+        with pytest.warns(UserWarning, match=cause):
+            read_fcidump(path)
+    for arrays, cause in [
+        (whole | {"nelec": (2, 2), "ms2": 2}, "does not fit nelec"),
+        (whole | {"nelec": 3, "ms2": 0}, "does not fit nelec"),
+        (whole | {"ms2": 2}, "does not fit nelec"),
         ({"h1": H1}, "lacks eri"),
         ({"h1": H1, "eri": ERI, "ecore": 1.0}, "lacks constant"),
         ({"h1": H1.astype(object), "eri": ERI}, "pickled"),
-        ({"h1": H1, "eri": ERI.transpose(0, 2, 1, 3)}, "physicists"),
+        (whole | {"eri": ERI.transpose(0, 2, 1, 3)}, "physicists"),
     ]:
         np.savez(path, **arrays)
         with pytest.raises(ValueError, match=f"integrals.npz: .*{cause}"):

@@ -87,7 +87,7 @@ def test_unrestricted_layouts(read, keys, lines):
 @pytest.mark.parametrize(
     ("keys", "lines", "cause"),
     [
-        (KEYS + ",IUHF=1", blocks()[:-5], "cut short"),
+        (KEYS + ",IUHF=1", blocks()[:-5], "cut short, or lacks IUHF's layout: the blocks"),
         (KEYS + ",IUHF=1", [line(1.0, 1, 1), *blocks()], "line 3: .*out of place"),
         (UHF_KEYS, [line(1.0, 2, 1), *spin_orbitals(*INTERLEAVED)], "line 3: .*flip a spin"),
         (KEYS + ",UHF=T", eri_lines(AA), "counts spin orbitals"),
@@ -148,3 +148,39 @@ def test_an_ambiguous_file_can_be_declared_eightfold(read):
 def test_an_eightfold_file_declared_fourfold_warns(read):
     with pytest.warns(UserWarning, match="looks 8-fold"):
         read(KEYS, eri_lines(AA, canonical) + h1_lines(H_A), symmetry=4)
+
+
+def as_physicists(p, q, r, s):
+    return p, r, q, s
+
+
+@pytest.mark.parametrize("keep", [everything, canonical, unique_under_fourfold])
+def test_physicists_order_is_named(read, keep):
+    with pytest.raises(ValueError, match=r"physicists' order.*swap the second and third") as error:
+        read(KEYS, eri_lines(AA, keep, as_physicists) + h1_lines(H_A))
+    assert "symmetry 4" not in str(error.value)
+
+
+def test_physicists_order_declared_fourfold_warns(read):
+    with pytest.warns(UserWarning, match="physicists' order.*middle indices"):
+        read(KEYS, eri_lines(AA, everything, as_physicists) + h1_lines(H_A), symmetry=4)
+
+
+@pytest.mark.filterwarnings("ignore:.*looks 8-fold")
+@pytest.mark.parametrize("symmetry", [None, 4])
+def test_physicists_order_that_breaks_no_symmetry_warns(read, symmetry):
+    hydrogen = [line(0.67, 1, 1, 1, 1), line(0.70, 2, 2, 2, 2), line(0.7)]
+    with pytest.warns(UserWarning, match="physicists' order.*exchange integrals"):
+        read(
+            "NORB=2", [line(0.66, 2, 1, 2, 1), line(0.18, 2, 2, 1, 1), *hydrogen], symmetry=symmetry
+        )
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_contact_interaction_is_not_taken_for_physicists_order(read):
+    p, q, r, s = np.indices((NORB,) * 4)
+    hubbard = 0.8 * ((p - q + r - s) % NORB == 0)  # 8-fold with q and r swapped
+    lines = [*eri_lines(hubbard, everything), line(0.0)]
+    with pytest.raises(ValueError, match="--symmetry 4"):
+        read(KEYS, lines)
+    np.testing.assert_array_equal(read(KEYS, lines, symmetry=4).eri_full(), hubbard)

@@ -87,7 +87,7 @@ def test_it_is_immutable_also_after_pickling():
         ({"h1": np.eye(129)}, "128"),
         ({"h1": (H1, np.eye(2))}, "not an array"),
         ({"h1": None}, "real numbers"),
-        ({"eri": ERI.transpose(0, 2, 1, 3)}, "physicists.*symmetry=4"),
+        ({"eri": ERI.transpose(0, 2, 1, 3)}, "physicists.*transpose"),
         ({"eri": (ERI, ERI, AB)}, "block bb"),
         ({"eri": RNG.normal(size=ERI.shape), "symmetry": 4}, "not Hermitian"),
         ({"eri": ERI[:2]}, "shape"),
