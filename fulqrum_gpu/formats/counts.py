@@ -23,6 +23,10 @@ _log = logging.getLogger("fulqrum_gpu")
 
 _HEXADECIMAL = re.compile(r"0x[0-9a-f]+", re.I)
 _LINE_COMMENT = re.compile(r"(?m)(?:^|(?<=\s))//.*")
+_DECIMAL = re.compile(r"0|[1-9][0-9]{0,80}")
+# What printing a Counter, a defaultdict or NumPy scalars puts around the values.
+_CONTAINER = re.compile(r"(?s)^[\w.]+\((?:<class '\w+'>,)?\s*(\{.*\})\s*\)$")
+_SCALAR = re.compile(r"\b(?:np|numpy)\.(?:u?int\d+|float\d+|str_)(?=\()")
 _EXPECTED = 'expected one JSON object of counts, such as {"0101": 12, "0110": 3}'
 
 
@@ -80,19 +84,30 @@ def strings_from_counts(
         "samples: kept %.12g (%d distinct); dropped %.12g (%d distinct) with wrong electron counts",
         *(sum(kept), len(kept), sum(dropped), len(dropped)),
     )
+    if sum(dropped) > sum(kept):
+        warnings.warn(
+            f"dropped {sum(dropped) / (sum(dropped) + sum(kept)):.0%} of the samples, which do not "
+            f"have {nelec[0]} alpha electrons in the right half and {nelec[1]} beta electrons in "
+            "the left; unless noise explains that, check the bit order and nelec (--nelec)",
+            stacklevel=2,
+        )
     return _most_frequent(alpha, max_strings, norb), _most_frequent(beta, max_strings, norb)
 
 
 def read_counts(path: FilePath, *, norb: int | None = None) -> dict[str, float]:
     """Read a JSON object of counts, or a printed Python dict, also under the key "counts".
 
-    With `norb`, a sample that is not 2 * norb bits wide is refused with its line.
+    With `norb`, a sample that is not 2 * norb bits wide is refused with its line, and samples may
+    be decimal integers, which are returned as bits.
     """
     width = None if norb is None else 2 * checked_norb(norb)
     with open_input(path) as stream, as_text(stream) as reader:
         text = reader.read()
         counts: dict[str, float] = {}
-        for key, count in _pairs(text):
+        pairs = _pairs(text)
+        decimal = width is not None and _are_decimal([str(key) for key, _ in pairs], width)
+        for written, count in pairs:
+            key = f"{int(written):0{width}b}" if decimal else written
             try:
                 if not isinstance(key, str):
                     raise ValueError(f"the sample {key!r} is not in quotes")
@@ -104,8 +119,14 @@ def read_counts(path: FilePath, *, norb: int | None = None) -> dict[str, float]:
                     _sample(key, width)
                 counts[key] = _weight(key, count)
             except ValueError as error:
-                raise LineError(_line_of(key, text), str(error)) from None
+                raise LineError(_line_of(written, text), str(error)) from None
         return counts
+
+
+def _are_decimal(keys: list[str], width: int) -> bool:
+    """Keys of only 0 and 1 could be bits that lost their quotes or their leading zeros."""
+    fit = all(_DECIMAL.fullmatch(key) and not int(key) >> width for key in keys)
+    return fit and any(key.strip("01") for key in keys)
 
 
 class _Pairs(list[tuple[Any, Any]]):
@@ -132,10 +153,11 @@ def _pairs(text: str) -> _Pairs:
 
 def _python_literal(text: str) -> _Pairs | None:
     """Parse, without running anything, a dict with single quotes, comments or a trailing comma."""
+    text = _CONTAINER.sub(r"\1", _SCALAR.sub("", _LINE_COMMENT.sub("", text)).strip())
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            node = ast.parse(_LINE_COMMENT.sub("", text).strip(), mode="eval").body
+            node = ast.parse(text, mode="eval").body
         if not isinstance(node, ast.Dict):
             return None
         members = [(key, value) for key, value in zip(node.keys, node.values, strict=True) if key]
@@ -147,7 +169,7 @@ def _python_literal(text: str) -> _Pairs | None:
 
 def _line_of(key: Any, text: str) -> int:
     """Return the line on which `key` last appears as a key."""
-    places = re.finditer(rf"""(?<![\w.]){re.escape(str(key))}["']?\s*:""", text)
+    places = re.finditer(rf"""(?<![\w.]){re.escape(str(key))}["']?\)?\s*:""", text)
     return text.count("\n", 0, max((place.start() for place in places), default=0)) + 1
 
 

@@ -4,6 +4,7 @@ import io
 import logging
 import os
 import re
+import warnings
 from collections import Counter
 from typing import Any
 
@@ -31,6 +32,8 @@ _COMMENT = re.compile(r"(?:[#!%\x1a]|//).*")
 _FIELD = re.compile(r"""[^\s,;:|="'`\u2018\u2019\u201c\u201d\ufeff()\[\]{}<>]+""")
 _NUMBER = re.compile(r"[-+]?[0-9.]+(?:E[-+]?[0-9]+)?|0X[0-9A-F]+", re.I)
 _DECORATION = re.compile(r"\b0b|(?<!\S)[-_*~+]+(?!\S)")  # a binary prefix, a rule or a bullet
+_SPIN = re.compile(r"(?<![a-z])(?:alpha|beta)(?![a-z])")
+_DIGIT_LIKE = re.compile(r"[01OoIl]")
 _ROWS_SAMPLED = 100
 
 _Row = tuple[int, list[str]]
@@ -101,8 +104,13 @@ def _read_text(text: str, path: FilePath, norb: int | None) -> list[str]:
     if titles is None:
         raise LineError(1, "the file has no strings of 0 and 1")
     for line, fields in rows[:titles]:
-        _log.info("%s, line %d: skipped the title %s", path, line, quoted(" ".join(fields)))
+        note = f"{path}, line {line}: skipped the title {quoted(' '.join(fields))}"
+        if _resembles_string(fields, width):
+            warnings.warn(f"{note}, which may be a mistyped string", stacklevel=3)
+        else:
+            _log.info("%s", note)
     rows = rows[titles:]
+    _refuse_spin_sections(text, rows, width)
     if width > MAX_ORBITALS:
         raise LineError(rows[0][0], f"{width} digits: the limit is {MAX_ORBITALS} orbitals")
     strings = [fields[0] for _, fields in rows]
@@ -151,6 +159,32 @@ def _is_title(fields: list[str], width: int) -> bool:
     digits = fields[0].count("0") + fields[0].count("1")
     mistyped = 2 * digits >= max(width, len(fields[0]))
     return not mistyped and not any(_is_string(field, width) for field in fields)
+
+
+def _resembles_string(fields: list[str], width: int) -> bool:
+    """Tell whether a title is mostly 0, 1 and letters like them, or has a string's width."""
+    first = fields[0]
+    texts = ["".join(fields)] + ([] if _NUMBER.fullmatch(first) else [first])
+    mostly = any(2 * len(_DIGIT_LIKE.findall(text)) > len(text) + 1 for text in texts)
+    as_wide = abs(len(first) - width) <= 1 and ("0" in first or "1" in first)
+    return mostly or as_wide
+
+
+def _refuse_spin_sections(text: str, rows: list[_Row], width: int) -> None:
+    """Refuse a heading, between strings, that names another spin than the one before it."""
+    text = text.lower()
+    if "beta" not in text:
+        return
+    lines = {line for line, fields in rows if _is_string(fields[0], width)}
+    first, last, spin = min(lines, default=0), max(lines, default=0), "alpha"
+    for line, content in enumerate(text.split("\n")[:last], 1):
+        named = set() if line in lines else set(_SPIN.findall(content))
+        if len(named) == 1 and spin not in named:
+            (spin,) = named
+            if line > first:
+                raise LineError(
+                    line, f"a section of {spin} strings starts; give each spin a file of its own"
+                )
 
 
 def _is_string(field: str, width: int) -> bool:

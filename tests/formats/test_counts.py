@@ -1,9 +1,13 @@
 import json
 import logging
+from collections import Counter, defaultdict
 
+import numpy as np
 import pytest
 
 from fulqrum_gpu.formats.counts import read_counts, strings_from_counts
+
+pytestmark = pytest.mark.filterwarnings("ignore:dropped")
 
 # Alpha, on the right: 5 has 7, 3 has 6, 6 has 1. Beta: 6 has 9, 3 has 5.
 COUNTS = {"110011": 6, "011101": 4, "110101": 3, "011110": 1, "111011": 50, "011001": 20}
@@ -59,6 +63,9 @@ def test_refusals(options, cause):
     [
         json.dumps(COUNTS).encode(),
         json.dumps(COUNTS, indent=2).encode("utf-16"),
+        repr(Counter(COUNTS)).encode(),
+        repr(defaultdict(int, COUNTS)).encode(),
+        repr({np.str_(key): np.int64(count) for key, count in COUNTS.items()}).encode(),
         json.dumps([COUNTS]).encode("utf-8-sig"),
         json.dumps({"shots": 84, "counts": COUNTS}).encode(),
         json.dumps({key: str(count) for key, count in COUNTS.items()}).encode(),
@@ -85,3 +92,20 @@ def test_bad_files_name_the_line(tmp_path, second, cause):
     (tmp_path / "counts.json").write_text('{"011011": 1,\n' + second)
     with pytest.raises(ValueError, match=f"counts.json, line 2: .*{cause}"):
         read_counts(tmp_path / "counts.json", norb=3)
+
+
+@pytest.mark.parametrize("write", [json.dumps, repr])
+def test_files_with_integer_keys(tmp_path, write):
+    path = tmp_path / "counts.json"
+    path.write_text(write({int(key, 2): count for key, count in COUNTS.items()}))
+    assert read_counts(path, norb=3) == COUNTS
+    path.write_text(write({11: 1, 10: 2}))  # or bits without their leading zeros
+    with pytest.raises(ValueError, match="line 1"):
+        read_counts(path, norb=3)
+
+
+@pytest.mark.filterwarnings("error")
+def test_dropping_most_samples_warns():
+    with pytest.warns(UserWarning, match="dropped 83% of the samples"):
+        halves()
+    halves({"011011": 5, "111011": 4})

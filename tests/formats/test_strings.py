@@ -105,3 +105,23 @@ def test_packed_files(read):
     ]:
         with pytest.raises(ValueError, match=f"a.bin: .*{cause}"):
             read(content, norb, "a.bin")
+
+
+@pytest.mark.parametrize("first", ["OOOO11", "OOOlll 0.5", "00 O1 11", "xxxx11"])
+def test_a_title_that_may_be_a_string_warns(read, first):
+    with pytest.warns(UserWarning, match="line 1: .*mistyped string"):
+        read(f"{first}\n" + each("{}\n"), 6)
+
+
+@pytest.mark.parametrize(
+    "headings", [("# alpha", "# beta"), ("Beta:", "! ALPHA_strings"), ("", "[beta]")]
+)
+def test_sections_of_both_spins_are_refused(read, headings):
+    with pytest.raises(ValueError, match=r"line 3: .*a file of its own"):
+        read("{}\n000111\n{}\n001011\n".format(*headings), 6)
+
+
+@pytest.mark.filterwarnings("error")
+def test_other_mentions_of_spins_pass(read):
+    text = "10 strings\n# alpha\n# beta\n000111 # alpha\n# beta singles\n001011\n# alpha: none\n"
+    assert read(text, 6) == ["000111", "001011"]
