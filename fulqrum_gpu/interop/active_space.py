@@ -1,5 +1,6 @@
 """One set of strings under changing integrals, with vectors as PySCF's (alpha, beta) matrices."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,6 +29,11 @@ from fulqrum_gpu.solvers.target import Penalty, Tally, Target
 #: The orbitals' irreps, and the state's if it is given.
 Symmetry = tuple[np.ndarray, int | None]
 
+ASSIGN_FIRST = (
+    "Assign mc.fcisolver right after creating mc: a new solver loses the nroots, spin, wfnsym, "
+    "fix_spin_ and state_average_ of the one before it"
+)
+
 
 class ActiveSpace:
     """The links, grid and exchange are built once. All methods are collective."""
@@ -37,6 +43,7 @@ class ActiveSpace:
     ) -> None:
         self.engine = Engine(hamiltonian, *strings, vectors=least_vectors(1), **options)
         self.shape = len(self.engine.strings[0]), len(self.engine.strings[1])
+        self.truncated = any(len(s) < math.comb(s.norb, s.nelec) for s in self.engine.strings)
 
     def matrix(self, ci: Any) -> np.ndarray:
         ci = real_array(ci, "the CI vector")
@@ -44,7 +51,7 @@ class ActiveSpace:
         if not (flat or ci.shape[-2:] == self.shape) or ci.size != self.engine.dimension:
             raise ValueError(
                 f"the CI vector has shape {ci.shape}, but the alpha and beta strings give "
-                f"{self.shape}"
+                f"{self.shape}. {ASSIGN_FIRST}. Set mc.ci = None to drop an earlier run's vector"
             )
         return ci.reshape(self.shape)
 

@@ -1,18 +1,26 @@
 """A CI solver for PySCF's CASCI and CASSCF: `mc.fcisolver = FCISolver()`."""
 
 import math
+from contextlib import closing
+from dataclasses import replace
 from typing import Any, Self
 
 from pyscf.fci import FCIvector
 from pyscf.lib import logger
 
 from fulqrum_gpu.config import require_count, require_number
+from fulqrum_gpu.interop.active_space import ASSIGN_FIRST
 from fulqrum_gpu.interop.pyscf_arguments import checked_symmetry, electron_counts, starting_states
 from fulqrum_gpu.interop.pyscf_states import StateMethods
+from fulqrum_gpu.interop.ranks import of_first_rank
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
+from fulqrum_gpu.operator.options import check_options
+from fulqrum_gpu.parallel.local import LocalComm
+from fulqrum_gpu.parallel.team import Team
 from fulqrum_gpu.solvers.solve import Settings, warn_of_misses
 
 _RESPONSE_CYCLES = 4  # between orbital steps, as CASSCF's ci_response_space
+_SETTINGS = ("conv_tol", "conv_tol_residual", "max_cycle", "nroots", "spin", "orbsym", "wfnsym")
 
 
 class FCISolver(StateMethods):
@@ -22,8 +30,9 @@ class FCISolver(StateMethods):
         mol: gives the log's settings, and the point group where `wfnsym` is a name.
         alpha_strs, beta_strs: as in `solve`. CI matrices follow each list's ascending order.
         solver: auto, primme or davidson.
-        operator_options: keywords of TileGPUResidentHamiltonian. Without `comm` each process
-            solves alone; with it, all ranks must make the same calls on identical integrals.
+        operator_options: keywords of TileGPUResidentHamiltonian, and the attributes from `conv_tol`
+            to `wfnsym`. Without `comm` each process solves alone; with it, all ranks must make the
+            same calls, and rank 0's integrals are used.
 
     Attributes:
         conv_tol: the tolerance on the energy; the residual norm must reach its square root, or
@@ -54,12 +63,21 @@ class FCISolver(StateMethods):
             raise ValueError(
                 f"mol must be a PySCF molecule, not {type(mol).__name__}; strings go in alpha_strs"
             )
-        super().__init__((alpha_strs, beta_strs), operator_options)
+        for name in operator_options.keys() & _SETTINGS:
+            setattr(self, name, operator_options.pop(name))
+        comm = operator_options.pop("comm", None)
+        check_options(comm.Get_size() if hasattr(comm, "Get_size") else 1, **operator_options)
+        super().__init__((alpha_strs, beta_strs), operator_options | {"comm": comm})
         self.mol, self.solver, self.converged = mol, solver, False
         self.eci: Any = None
         self.ci: Any = None
         if mol is not None:
             self.stdout, self.verbose = mol.stdout, mol.verbose
+
+    def __getattr__(self, name: str) -> Any:
+        # A state-averaged mc asks for these of a solver that took the place of the wrapped one.
+        advice = f". {ASSIGN_FIRST}" if name in ("weights", "e_states") else ""
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}{advice}")
 
     def dump_flags(self, verbose: Any = None) -> Self:
         log = logger.new_logger(self, verbose)
@@ -90,13 +108,20 @@ class FCISolver(StateMethods):
     ) -> tuple[Any, Any]:
         self.converged = False
         given = {name: value for name, value in given.items() if value is not None}
-        short, counts = "max_cycle" in given, electron_counts(nelec, self.spin)
-        hamiltonian = MolecularHamiltonian(h1e, eri, ecore, nelec=counts)
-        if hamiltonian.norb != norb:
-            raise ValueError(f"norb is {norb}, but the integrals have {hamiltonian.norb} orbitals")
-        orbsym, wfnsym = given.get("orbsym", self.orbsym), given.get("wfnsym", self.wfnsym)
-        symmetry = checked_symmetry(orbsym, wfnsym, norb, self.mol)
-        settings = self._settings(given, counts)
+        short, comm = "max_cycle" in given, self._options["comm"]
+        with closing(Team(LocalComm() if comm is None else comm)) as team, team.together():
+            counts = electron_counts(nelec, self.spin)
+            hamiltonian = MolecularHamiltonian(h1e, eri, ecore, nelec=counts)
+            if hamiltonian.norb != norb:
+                raise ValueError(
+                    f"norb is {norb}, but the integrals have {hamiltonian.norb} orbitals"
+                )
+            orbsym, wfnsym = given.get("orbsym", self.orbsym), given.get("wfnsym", self.wfnsym)
+            symmetry = checked_symmetry(orbsym, wfnsym, norb, self.mol)
+            settings = self._settings(given, counts)
+            hamiltonian = of_first_rank(team, hamiltonian)
+            # CASSCF derives tolerances from its orbital gradient, so they round differently too.
+            settings = replace(settings, tol=min(team.gather(settings.tol)))
         space = self._space(norb, counts, hamiltonian)
         starts = starting_states(ci0, space.engine.dimension)
         # A short run could not remove the guard's admixture again.

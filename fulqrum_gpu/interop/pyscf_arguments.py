@@ -7,6 +7,7 @@ from pyscf import symm
 
 from fulqrum_gpu.interop.active_space import Symmetry
 from fulqrum_gpu.model.checks import is_integer
+from fulqrum_gpu.model.strings import as_string_set
 
 _SIGMA = {0, 5}  # A1g and A1u, of which no state with angular momentum can be made
 
@@ -20,6 +21,23 @@ def electron_counts(nelec: Any, spin: int | None) -> tuple[int, int]:
     if (total + spin) % 2:
         raise ValueError(f"{total} electrons cannot have spin={spin}, which is n_alpha - n_beta")
     return (total + spin) // 2, (total - spin) // 2
+
+
+def checked_strings(given: tuple[Any, Any], norb: int, counts: tuple[int, int]) -> tuple[Any, Any]:
+    """Refuse strings that do not fit the active space, in the words of a PySCF script."""
+    if given[0] is None:
+        if given[1] is not None:
+            raise ValueError("beta_strs was given without alpha_strs")
+        return given
+    alpha = as_string_set(given[0], norb, name="alpha")
+    beta = alpha if given[1] is None else as_string_set(given[1], norb, name="beta")
+    if (alpha.nelec, beta.nelec) != counts:
+        raise ValueError(
+            f"the strings have {alpha.nelec} alpha and {beta.nelec} beta electrons, but the active "
+            f"space has {counts}: check nelecas and the solver's spin. An open shell needs "
+            "beta_strs as well as alpha_strs"
+        )
+    return alpha, beta
 
 
 def starting_states(ci0: Any, dimension: int) -> list[Any]:

@@ -9,7 +9,8 @@ from pyscf import lib
 from pyscf.fci import direct_spin1
 
 from fulqrum_gpu.interop.active_space import ActiveSpace
-from fulqrum_gpu.interop.pyscf_arguments import electron_counts
+from fulqrum_gpu.interop.pyscf_arguments import checked_strings, electron_counts
+from fulqrum_gpu.interop.pyscf_gradients import warn_if_for_gradient
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.parallel.local import LocalComm
 
@@ -62,7 +63,7 @@ class StateMethods(lib.StreamObject):
         options = self._options
         if options.get("comm") is None:
             options = options | {"comm": LocalComm()}
-        self._kept = ActiveSpace(hamiltonian, self._strings, options)
+        self._kept = ActiveSpace(hamiltonian, checked_strings(self._strings, norb, counts), options)
         return self._kept
 
     def make_rdm1(self, fcivec: Any, norb: int, nelec: Any, link_index: Any = None) -> np.ndarray:
@@ -74,7 +75,10 @@ class StateMethods(lib.StreamObject):
     def make_rdm12(
         self, fcivec: Any, norb: int, nelec: Any, link_index: Any = None, reorder: bool = True
     ) -> tuple[np.ndarray, np.ndarray]:
-        one, two = self._space(norb, nelec).rdms(fcivec, 2, True)
+        space = self._space(norb, nelec)
+        if space.truncated:
+            warn_if_for_gradient()
+        one, two = space.rdms(fcivec, 2, True)
         return one, two if reorder else _unordered(one, two)
 
     def make_rdm12s(
@@ -85,6 +89,17 @@ class StateMethods(lib.StreamObject):
 
     def make_rdm2(self, *args: Any, **kwargs: Any) -> np.ndarray:
         return self.make_rdm12(*args, **kwargs)[1]
+
+    def energy(
+        self, h1e: Any, eri: Any, fcivec: Any, norb: int, nelec: Any, link_index: Any = None
+    ) -> float:
+        """<H> with no constant and no spin penalty; the vector is not normalised first."""
+        hamiltonian = MolecularHamiltonian(h1e, eri)
+        ones, twos = self._space(norb, nelec).rdms(fcivec, 2, False)
+        total = sum(np.vdot(h1, one) for h1, one in zip(hamiltonian.h1_spin, ones, strict=True))
+        for block, weight, two in zip(("aa", "ab", "bb"), (0.5, 1, 0.5), twos, strict=True):
+            total += weight * np.vdot(hamiltonian.eri_full(block), two)
+        return float(total)
 
     def spin_square(self, fcivec: Any, norb: int, nelec: Any) -> tuple[float, float]:
         """<S^2> and 2S + 1."""
@@ -115,7 +130,10 @@ class StateMethods(lib.StreamObject):
     trans_rdm12 = _from_pyscf("trans_rdm12")
     trans_rdm12s = _from_pyscf("trans_rdm12s")
     make_rdm123 = _from_pyscf("make_rdm123")
+    make_rdm123s = _from_pyscf("make_rdm123s")
     make_rdm1234 = _from_pyscf("make_rdm1234")
+    make_rdm1234s = _from_pyscf("make_rdm1234s")
+    contract_1e = _from_pyscf("contract_1e")
     absorb_h1e = _from_pyscf("absorb_h1e")
     contract_2e = _from_pyscf("contract_2e")
     contract_ss = _from_pyscf("contract_ss")

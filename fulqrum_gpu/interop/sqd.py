@@ -10,6 +10,7 @@ from qiskit_addon_sqd.fermion import SCIResult, SCIState
 
 from fulqrum_gpu.config import require_count, require_number
 from fulqrum_gpu.interop.jax_memory import stop_jax_preallocation
+from fulqrum_gpu.interop.ranks import of_first_rank
 from fulqrum_gpu.interop.warm import KeptState, keep, recall
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.operator.options import require_same
@@ -24,7 +25,8 @@ stop_jax_preallocation()
 _TUNING = ("davidson_only", "lindep", "max_memory", "max_space", "pspace_size", "verbose")
 _REFUSED = ("checkpoint", "ci0", "ecore", "guess", "nroots", "orbsym", "wfnsym")
 _RDM2_ORBITALS = 63  # the most that the default solver takes
-_ROUNDING = 1e-10  # by which the ranks' integrals may differ
+# A penalised state need not be an eigenvector of H, so the error of <H> is linear in the residual.
+_PENALISED_RESIDUAL = 0.1
 
 
 def solve_sci_batch(
@@ -50,8 +52,8 @@ def solve_sci_batch(
         ci_strings: the (alpha, beta) strings of each subspace.
         one_body_tensor, two_body_tensor: the integrals. Energies are <H>, with no constant.
         spin_sq, spin_shift: as in `solve`; the default solver has the same penalty.
-        tol: PySCF's tolerance on the energy; the residual norm must reach its square root. A
-            result that has not comes with a RuntimeWarning.
+        tol: PySCF's tolerance on the energy; the residual norm must reach its square root, or a
+            tenth of that with `spin_sq`. A result that has not comes with a RuntimeWarning.
         max_cycle: a cap on the products of each solve.
         warm_start: start from the lowest state of the last call, or of this one, if that had the
             same integrals, electrons and spin target. False also frees the kept state.
@@ -83,11 +85,12 @@ def solve_sci_batch(
             raise ValueError(f"norb is {norb}, but the integrals have {hamiltonian.norb} orbitals")
         shared = norb, hamiltonian.nelec, warm_start, rdm_rank, gather_limit, carryover_threshold
         require_same(team, {"numbers of subspaces": len(ci_strings), "arguments": shared})
-        hamiltonian = _of_first_rank(team, hamiltonian)
+        hamiltonian = of_first_rank(team, hamiltonian)
         problem = hamiltonian.digest(), hamiltonian.nelec, spin_sq, spin_shift
         start: Any = recall(team, problem) if warm_start else None
     keep(None)
-    options |= {"tol": math.sqrt(tol), "spin_sq": spin_sq, "spin_shift": spin_shift}
+    residual = math.sqrt(tol) * (1 if spin_sq is None else _PENALISED_RESIDUAL)
+    options |= {"tol": residual, "spin_sq": spin_sq, "spin_shift": spin_shift}
     results, lowest = [], math.inf
     for alpha, beta in ci_strings:
         with solve(hamiltonian, alpha, beta, guess=start, **options) as result:
@@ -96,20 +99,6 @@ def solve_sci_batch(
                 start, lowest = KeptState.of(result, problem), result.energies[0]
     keep(start)
     return results
-
-
-def _of_first_rank(team: Team, mine: MolecularHamiltonian) -> MolecularHamiltonian:
-    """Integrals that each rank computed for itself can differ in their last bits."""
-    if len(set(team.gather(mine.digest()))) == 1:
-        return mine
-    first: MolecularHamiltonian = team.broadcast(mine)
-    pairs = zip(first.h1_spin + first.eri_pairs, mine.h1_spin + mine.eri_pairs, strict=True)
-    if (gap := max(np.abs(a - b).max() for a, b in pairs)) > _ROUNDING:
-        raise ValueError(
-            f"the integrals of ranks 0 and {team.rank} differ by up to {gap:.2g}; compute them on "
-            "one rank and broadcast them"
-        )
-    return first
 
 
 def _report(result: Result, rdm_rank: int, gather_limit: int, threshold: float) -> SCIResult:

@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+import scipy.linalg
 from reference import molecule_like, on_ranks
 from threadpoolctl import threadpool_limits
 
@@ -46,6 +47,11 @@ def both(method, mean_field, norb, nelec, change=lambda mc: mc, **options):
 
 def close(found, expected, atol):
     np.testing.assert_allclose(found, expected, rtol=0, atol=atol)
+
+
+def natural_occupations(mc):
+    overlap = mc._scf.get_ovlp()
+    return scipy.linalg.eigvalsh(overlap @ mc.make_rdm1() @ overlap, overlap)
 
 
 def setting(**attributes):
@@ -92,7 +98,8 @@ def test_casci(device, molecule, nelec, change):
 def test_casscf(device, molecule, norb, nelec, change):
     ours, theirs = both(mcscf.CASSCF, field(**molecule), norb, nelec, change, device=device)
     close(ours.e_tot, theirs.e_tot, 1e-7)
-    close(ours.make_rdm1(), theirs.make_rdm1(), 1e-3)
+    # A solution that breaks the point group has mirror images, with other density matrices.
+    close(natural_occupations(ours), natural_occupations(theirs), 1e-3)
 
 
 def test_fix_spin_above_the_lowest(device):
@@ -127,6 +134,9 @@ def test_properties_equal_pyscfs(device):
     calls += [("large_ci", {"tol": tol, "return_strs": False}) for tol in (0.15, 2)]
     for name, options in calls:
         close(*(flat(getattr(s, name)(ci, *args, **options)) for s in (ours, theirs)), 1e-12)
+    close(*(flat(s.make_rdm123s(ci, *args)) for s in (ours, theirs)), 1e-12)
+    problem = molecule_like(1, *args)
+    close(*(s.energy(problem.h1[0], problem.eri[0], ci, *args) for s in (ours, theirs)), 1e-12)
     assert ours.large_ci(ci, *args) == theirs.large_ci(ci, *args)
     close(pickle.loads(pickle.dumps(ours)).make_rdm1(ci, *args), ours.make_rdm1(ci, *args), 1e-12)
     assert copy.deepcopy(ours).spin_square(ci, *args) == pytest.approx(ours.spin_square(ci, *args))
@@ -153,6 +163,7 @@ def test_given_strings(device):
     mc.fcisolver = FCISolver(alpha_strs=alpha, beta_strs=beta, device=device)
     close(mc.kernel()[0], expected, 1e-8)
     assert mc.ci.shape == (14, 11)
+    close(mc.fcisolver.energy(h1, eri, mc.ci, 6, 6) + core, expected, 1e-8)
     with pytest.raises(ValueError, match="needs the full CI space"):
         mc.cas_natorb()
 
@@ -161,6 +172,32 @@ def test_given_strings(device):
     start = mcscf.CASCI(field(), 4, 4).set(fcisolver=relaxed.fcisolver).kernel()[0]
     assert mcscf.CASSCF(field(), 4, 4).kernel()[0] < relaxed.kernel()[0] < start - 1e-3
     assert relaxed.converged
+
+
+@pytest.mark.parametrize("method", [mcscf.CASCI, mcscf.CASSCF])
+def test_gradients_are_pyscfs_or_warn(method):
+    mean_field = field("Li 0 0 0; H 0 0 1.6", "sto-3g")
+    ours, theirs = both(method, mean_field, 2, 2, alpha_strs=[1, 2])
+    close(ours.nuc_grad_method().kernel(), theirs.nuc_grad_method().kernel(), 1e-5)
+    truncated = method(mean_field, 2, 2).run(fcisolver=FCISolver(alpha_strs=[1]))
+    with pytest.warns(RuntimeWarning, match="nuclear gradients on given strings"):
+        truncated.nuc_grad_method().kernel()
+
+
+def test_a_solver_assigned_too_late_says_so():
+    averaged = mcscf.CASCI(field(), 4, 4).state_average_([0.5, 0.5])
+    with pytest.raises(AttributeError, match="right after creating mc"):
+        averaged.run(fcisolver=FCISolver())
+    mc = setting(nroots=2)(mcscf.CASCI(field(), 4, 4)).run(fcisolver=FCISolver())
+    with pytest.raises(ValueError, match=r"has shape.*right after creating mc"):
+        mc.make_rdm1(ci=mc.ci[1])
+
+
+def test_settings_as_keywords():
+    ours = mcscf.CASCI(field(), 4, 4).run(fcisolver=FCISolver(nroots=2, spin=2))
+    close(ours.e_tot, setting(nroots=2, spin=2)(mcscf.CASCI(field(), 4, 4)).run().e_tot, 1e-8)
+    with pytest.raises(ValueError, match=r"unknown.*nroot"):
+        FCISolver(nroot=2)
 
 
 @pytest.fixture(scope="module")
@@ -200,7 +237,11 @@ def test_on_several_ranks():
 
     def run(comm):
         solver = FCISolver(comm=comm, device="cpu")
-        energy, ci = solver.kernel(*args, ci0=solver.approx_kernel(*args)[1])
+        rounded = args[0] + 1e-14 * comm.rank, *args[1:]
+        start = solver.approx_kernel(*rounded, tol=1e-6 + 1e-20 * comm.rank)[1]
+        energy, ci = solver.kernel(*rounded, ci0=start, ecore=1e-14 * comm.rank)
+        with pytest.raises(ValueError, match="broadcast them"):
+            solver.kernel(*args, ecore=comm.rank)
         return energy, fci.direct_spin1.energy(*args[:2], ci, *args[2:])
 
     close(on_ranks(2, run), np.linalg.eigvalsh(problem.dense())[0] - problem.constant, 1e-8)
@@ -219,5 +260,5 @@ def test_refusals(active):
     }.items():
         with pytest.raises(ValueError, match=cause):
             FCISolver().kernel(*active, **options)
-    with pytest.raises(ValueError, match="the strings have 2 alpha"):
+    with pytest.raises(ValueError, match=r"the strings have 2 alpha.*nelecas[^-]*$"):
         FCISolver(alpha_strs=[3, 5]).kernel(*active)

@@ -77,6 +77,14 @@ def test_the_loop_equals_the_default_solvers(device, keywords, options):
         close(ours.sci_state.rdm(spin_summed=True), ours.rdm1, 1e-12)
 
 
+@pytest.mark.filterwarnings("ignore:the spin target")
+def test_a_penalised_energy_on_strings_that_break_spin():
+    strings = [(all_strings(NORB, 4).to_ints()[::2].copy(), STRINGS[::2].copy())]
+    arguments = strings, *integrals(), NORB, (4, 3)
+    expected = fermion.solve_sci_batch(*arguments, spin_sq=0.75, tol=1e-14, lindep=1e-20)
+    close(alone(*arguments, spin_sq=0.75)[0].energy, expected[0].energy, 5e-9)
+
+
 def test_carryover_stands_in_for_the_state(device):
     _, expected = loop(partial(alone, device=device), carryover_threshold=0.01)
     _, found = loop(partial(alone, device=device, gather_limit=0, carryover_threshold=0.01))
