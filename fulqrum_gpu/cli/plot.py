@@ -23,12 +23,17 @@ def draw(
     iterations: list[dict[str, Any]],
     tol: float,
     occupancies: tuple[np.ndarray, np.ndarray],
+    final: tuple[int, np.ndarray] | None = None,
 ) -> None:
+    """`final` is the result's products and residual norms; the iterations stop short of them."""
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 
     figure = Figure(figsize=(10, 4), layout="constrained")
     left, right = figure.subplots(1, 2)
+    if iterations and final is not None:
+        ends = ({"matvecs": final[0], "root": n, "residual": r} for n, r in enumerate(final[1]))
+        iterations = [*iterations, *ends]
     for root in sorted({entry["root"] for entry in iterations}):
         points = [(e["matvecs"], e["residual"]) for e in iterations if e["root"] == root]
         left.plot(*zip(*points, strict=True), marker=".", label=f"root {root}")
