@@ -47,15 +47,58 @@ __device__ __forceinline__ double signed_by(double value, unsigned bits) {
 }
 
 // An atomic addition that names global memory, which the compiler cannot tell of a pinned pointer.
-__device__ __forceinline__ void add_if(bool wanted, double* target, double value) {
-    asm volatile("{ .reg .pred p; setp.ne.s32 p, %0, 0; @p red.global.add.f64 [%1], %2; }"
-                 : : "r"((int)wanted), "l"(target), "d"(value));
+__device__ __forceinline__ void add(double* target, double value) {
+    asm volatile("red.global.add.f64 [%0], %1;" : : "l"(target), "d"(value));
+}
+
+__device__ __forceinline__ unsigned shared_address(const void* pointer) {
+    return __cvta_generic_to_shared(pointer);
+}
+
+__device__ __forceinline__ double load_shared(unsigned address) {
+    double value;
+    asm volatile("ld.shared.f64 %0, [%1];" : "=d"(value) : "r"(address));
+    return value;
+}
+
+// Copies from global to shared memory that run in the background from sm_80 on. A pair must be
+// aligned to 16 bytes. After the wait, all but the last PENDING committed groups have arrived.
+__device__ __forceinline__ void copy_one(bool wanted, double* to, const double* from) {
+#if MMA_FORM
+    asm volatile("{ .reg .pred p; setp.ne.s32 p, %0, 0; @p cp.async.ca.shared.global [%1], [%2], 8; }"
+                 : : "r"((int)wanted), "r"(shared_address(to)), "l"(from) : "memory");
+#else
+    if (wanted) *to = *from;
+#endif
+}
+__device__ __forceinline__ void copy_two(bool wanted, double* to, const double* from) {
+#if MMA_FORM
+    asm volatile("{ .reg .pred p; setp.ne.s32 p, %0, 0; @p cp.async.cg.shared.global [%1], [%2], 16; }"
+                 : : "r"((int)wanted), "r"(shared_address(to)), "l"(from) : "memory");
+#else
+    if (wanted) *(double2*)to = *(const double2*)from;
+#endif
+}
+__device__ __forceinline__ void commit_copies() {
+#if MMA_FORM
+    asm volatile("cp.async.commit_group;" : : : "memory");
+#endif
+}
+template <int PENDING> __device__ __forceinline__ void wait_for_copies() {
+#if MMA_FORM
+    asm volatile("cp.async.wait_group %0;" : : "n"(PENDING) : "memory");
+#endif
 }
 
 // Keeps a pointer in registers, where the compiler would work it out again at every use.
 template <class T> __device__ __forceinline__ T* pinned(T* pointer) {
     asm volatile("" : "+l"(pointer));
     return pointer;
+}
+
+__device__ __forceinline__ unsigned pinned(unsigned value) {
+    asm volatile("" : "+r"(value));
+    return value;
 }
 
 __device__ __forceinline__ double warp_sum(double value) {

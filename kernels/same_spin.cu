@@ -1,77 +1,135 @@
 // A same-spin term: y[rows, :] += M x[sources, :] for each dense panel M of tables/panels.py.
 //
-// A warp takes one panel and 32 columns, with the columns along the long side of the product.
-// Both operands go straight from cache to registers: the warps of a block share a panel's
-// fragments, or a clique's source rows, through L1. Blocks run through all panels for one chunk of
-// columns before the next, so that this chunk of x and y stays in L2.
+// A block of four warps takes a run of panels and 128 columns, which lie along the long side of the
+// product. The steps of the run form one stream, whose operands are copied to shared memory several
+// steps ahead, so no load is waited for, even where one panel ends and the next begins. Blocks run
+// through all panels for one chunk of columns before the next, so that this chunk stays in L2.
 
 constexpr int PANEL_ROWS = 32;
+constexpr int COLUMNS = 4 * WARP;
+constexpr int STAGES = 4;
+
+// Rows are padded so that the lanes of a fragment fall in different banks.
+struct alignas(16) Step { double x[4][COLUMNS + 4], fragments[PANEL_ROWS * 4]; };
+
+struct alignas(16) Order { const double* source; int fragment, size; };  // size 0: no such step
+
+struct Shared {
+    Step ring[STAGES];
+    Order orders[4][WARP];  // of each warp's next steps
+    int4 heads[WARP];       // first step, steps, fragments a step, first fragment
+    const int* sources;
+    const double* x;
+    i64 x_stride;
+    int panels;
+};
+
+// Lane i prepares step `first` + i of the run; warp w takes source w of each step.
+__device__ __forceinline__ void prepare(Shared& shared, int first) {
+    const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
+    const int step = shared.heads[0].x + first + lane;
+    int panel = 0;
+    while (panel + 1 < shared.panels && shared.heads[panel + 1].x <= step) ++panel;
+    const int4 head = shared.heads[panel];
+    Order order{};
+    if (step < head.x + head.y)
+        order = {shared.x + __ldg(shared.sources + 4 * (i64)step + warp) * shared.x_stride,
+                 head.w + (step - head.x) * head.z, head.z * WARP};
+    __syncwarp();
+    shared.orders[warp][lane] = order;
+    __syncwarp();
+}
+
+// Copies the steps of a run in turn. A lane takes pairs of columns where the rows are aligned.
+struct Feed {
+    const double* fragments;
+    int column, room;
+    bool pairs;
+    unsigned step = 0;
+
+    __device__ __forceinline__ void next(Shared& shared) {
+        if (step % WARP == 0) prepare(shared, step);
+        const Order order = shared.orders[threadIdx.x / WARP][step % WARP];
+        Step& slot = shared.ring[step++ % STAGES];
+        double* to = slot.x[threadIdx.x / WARP] + column;
+        const double* from = order.source + column;
+        const int left = order.size ? room : 0;
+        if (pairs) {
+#pragma unroll
+            for (int i = 0; i < COLUMNS; i += 2 * WARP) copy_two(i < left, to + i, from + i);
+        } else {
+#pragma unroll
+            for (int i = 0; i < COLUMNS; i += WARP) copy_one(i < left, to + i, from + i);
+        }
+        copy_two(2 * threadIdx.x < order.size, slot.fragments + 2 * threadIdx.x,
+                 fragments + (i64)order.fragment * WARP);
+        commit_copies();
+    }
+};
 
 template <int T>
-__device__ __forceinline__ void multiply(int steps, const int* rows, const int* sources,
-                                         const double* fragments, const double* x, i64 x_stride,
-                                         double* y, i64 y_stride, int first, int columns) {
-    constexpr int DEPTH = T <= 2 ? 4 : 2;  // steps whose loads are in flight together
-    const int g = lane_g(), t = lane_t();
-    x = pinned(x + first + g);
-    y += first + g;
-    const int room = columns - first - g;
-    sources += t;
-    fragments += threadIdx.x % WARP;
+__device__ __forceinline__ void multiply(Feed& feed, Shared& shared, int steps, int row, double* y,
+                                         i64 y_stride, int width) {
+    const int g = lane_g(), t = lane_t(), lane = threadIdx.x % WARP;
     double sums[2][T][4] = {};
-    int source[DEPTH];
+#pragma unroll 1
+    do {
+        wait_for_copies<STAGES - 2>();
+        __syncthreads();
+        feed.next(shared);
+        const Step& slot = shared.ring[feed.step % STAGES];
+        const double* x = slot.x[t] + threadIdx.x - lane + g;
+        const double a[4] = {x[0], x[8], x[16], x[24]};
 #pragma unroll
-    for (int d = 0; d < DEPTH; ++d) source[d] = d < steps ? __ldg(sources + 4 * d) : 0;
-    for (; steps > 0; steps -= DEPTH) {
-        double a[DEPTH][4], b[DEPTH][T];
-#pragma unroll
-        for (int d = 0; d < DEPTH; ++d) {
-            const double* row = pinned(x + source[d] * x_stride);
-#pragma unroll
-            for (int i = 0; i < 4; ++i) a[d][i] = d < steps && 8 * i < room ? __ldg(row + 8 * i) : 0.0;
-#pragma unroll
-            for (int j = 0; j < T; ++j) b[d][j] = d < steps ? __ldg(fragments + (d * T + j) * WARP) : 0.0;
+        for (int j = 0; j < T; ++j) {
+            const double b = slot.fragments[j * WARP + lane];
+            mma(sums[0][j], a[0], a[1], b);
+            mma(sums[1][j], a[2], a[3], b);
         }
-        sources += 4 * DEPTH;
-        fragments += DEPTH * T * WARP;
-#pragma unroll
-        for (int d = 0; d < DEPTH; ++d) source[d] = DEPTH + d < steps ? __ldg(sources + 4 * d) : 0;
-#pragma unroll
-        for (int d = 0; d < DEPTH; ++d) {
-            if (d < steps) {
-#pragma unroll
-                for (int j = 0; j < T; ++j) {
-                    mma(sums[0][j], a[d][0], a[d][1], b[d][j]);
-                    mma(sums[1][j], a[d][2], a[d][3], b[d][j]);
-                }
-            }
-        }
-    }
+    } while (--steps);
 #pragma unroll
     for (int j = 0; j < T; ++j) {
 #pragma unroll
         for (int e = 0; e < 2; ++e) {
-            const int row = __ldg(rows + 8 * j + 2 * t + e);
-            double* out = pinned(y + row * y_stride);
+            const int mine = __shfl_sync(ALL_LANES, row, 8 * j + 2 * t + e);
+            if (mine < 0) continue;
+            double* out = y + mine * y_stride;
+            // Lanes take their columns in an order that lets each addition fill whole sectors of L2.
+            const bool late = ((unsigned)(i64)out / 8 % 8 + g) & 8;
+            const double sum[4] = {sums[0][j][e], sums[0][j][2 + e], sums[1][j][e], sums[1][j][2 + e]};
 #pragma unroll
-            for (int i = 0; i < 4; ++i)
-                add_if(row >= 0 && 8 * i < room, out + 8 * i, sums[i / 2][j][i % 2 * 2 + e]);
+            for (int i = 0; i < 4; ++i) {
+                const int column = g + 8 * (late ? i : (i + 1) % 4);
+                if (column < width) add(out + column, late ? sum[i] : sum[(i + 1) % 4]);
+            }
         }
     }
 }
 
-// blockDim.x columns by blockDim.y panels.
-extern "C" __global__ void __launch_bounds__(512, 1)
-same_spin(const int4* heads, int panels, const int* rows, const int* sources,
+// `run` is at most 32 panels.
+extern "C" __global__ void __launch_bounds__(COLUMNS, 4)
+same_spin(const int4* heads, int panels, int run, const int* rows, const int* sources,
           const double* fragments, const double* x, i64 x_stride, double* y, i64 y_stride,
           int columns, int y0) {
-    const int panel = blockIdx.x * blockDim.y + threadIdx.y;
-    const int first = (blockIdx.y + y0) * blockDim.x + threadIdx.x / WARP * WARP;
-    if (panel >= panels || first >= columns) return;
-    const int4 head = __ldg(heads + panel);  // first step, steps, fragments a step, first fragment
-    with_count<PANEL_ROWS / 8>(head.z, [&](auto count) {
-        multiply<decltype(count)::value>(head.y, rows + (i64)panel * PANEL_ROWS,
-                                         sources + 4 * (i64)head.x, fragments + WARP * (i64)head.w,
-                                         x, x_stride, y, y_stride, first, columns);
-    });
+    __shared__ Shared shared;
+    const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
+    const int first = blockIdx.x * run, count = min(run, panels - first);
+    const int left = (blockIdx.y + y0) * COLUMNS, width = min(COLUMNS, columns - left);
+    if (threadIdx.x < count) shared.heads[lane] = __ldg(heads + first + lane);
+    if (threadIdx.x == 0)
+        shared.sources = sources, shared.x = x + left, shared.x_stride = x_stride, shared.panels = count;
+    __syncthreads();
+    const bool pairs = (((i64)x / 8 | x_stride | width) & 1) == 0;
+    Feed feed{pinned(fragments + 2 * threadIdx.x), lane << pairs, width - (lane << pairs), pairs};
+#pragma unroll 1
+    for (int stage = 1; stage < STAGES; ++stage) feed.next(shared);
+    rows += (i64)first * PANEL_ROWS + lane;
+    for (int panel = 0; panel < count; ++panel) {
+        const int row = __ldg(rows + panel * PANEL_ROWS);
+        const int4 head = shared.heads[panel];
+        with_count<PANEL_ROWS / 8>(head.z, [&](auto count) {
+            multiply<decltype(count)::value>(feed, shared, head.y, row, y + left + WARP * warp,
+                                             y_stride, width - WARP * warp);
+        });
+    }
 }

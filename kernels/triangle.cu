@@ -50,10 +50,10 @@ extern "C" __global__ void fold(double* p, int sign, double scale,
         const int i = threadIdx.y + STEP * k;
         int row = top + down + i, column = left + across + lane;
         if (down + i < rows && across + lane < columns && column < row_length(sign, row, 0))
-            add_if(true, p + row_start(sign, row, 0) + column,
-                   square[i][lane] * (row == column ? ROOT_TWO : 1.0));
+            add(p + row_start(sign, row, 0) + column,
+                square[i][lane] * (row == column ? ROOT_TWO : 1.0));
         row = left + across + i, column = top + down + lane;
         if (across + i < columns && down + lane < rows && column < row)
-            add_if(true, p + row_start(sign, row, 0) + column, sign * square[lane][i]);
+            add(p + row_start(sign, row, 0) + column, sign * square[lane][i]);
     }
 }

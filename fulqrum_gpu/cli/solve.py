@@ -101,7 +101,8 @@ def _run(args: argparse.Namespace, comm: Any, team: Team) -> int:
             with atomic_file(args.out) as stream:
                 np.savez(stream, **arrays, format_version=OUT_VERSION)
         if occupancies is not None and team.rank == 0:
-            plot.draw(args.plot, result.run_record["iterations"], settings.tol, occupancies)
+            steps, end = result.run_record["iterations"], (result.matvecs, result.residual_norms)
+            plot.draw(args.plot, steps, settings.tol, occupancies, end)
     for path in filter(None, (args.save, args.out, args.plot)) if team.rank == 0 else ():
         log.info("wrote %s", path)
     return 0 if result.converged else NOT_CONVERGED

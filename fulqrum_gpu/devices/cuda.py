@@ -18,9 +18,9 @@ from fulqrum_gpu.tables.panels import Panels
 from fulqrum_gpu.tables.triangle import side
 
 SLAB_BYTES = 1 << 27  # each of the two transposed slabs of the alpha term
-SAME_SPIN_BLOCK = (128, 1)  # columns, panels
+STEPS_PER_BLOCK, PANELS_PER_BLOCK = 48, 8  # of the same-spin term: about, and at most
 MIXED_THREADS = 128  # in a block, unless shared memory leaves room for too few such blocks
-TILES_PER_WARP, TILES_PER_BLOCK = 32, 384  # at most
+TILES_PER_WARP, TILES_PER_BLOCK = 16, 384  # at most
 _STATIC_SHARED = 2560  # the mixed kernel's own, and what the driver reserves for a block
 _THREADS = 256
 _GROUP = 8  # vectors that `dots` and `combine` take at once
@@ -159,7 +159,7 @@ class CudaDevice(Device):
         narrow, wide = cuda_kernels.NARROW, cuda_kernels.WIDE
         variant = narrow if links <= (narrow.links + wide.links) / 2 else wide
         # Cutting the labels repeats the atomic additions; fewer links repeat the gathers.
-        return MixedShape(self._shared, variant.links, 40 if self._shared > 1 << 17 else 24)
+        return MixedShape(self._shared, variant.links, 24)
 
     def mixed(
         self, couplings: Couplings, tiles: Tiles, items: Items, x: Array, y: Array, sign: int = 0
@@ -191,10 +191,11 @@ class CudaDevice(Device):
                 self._transpose(sums[:, :n], y[rows], add=True)
             return
         count, columns = len(panels.heads), x.shape[1]
-        grid = _blocks(count, SAME_SPIN_BLOCK[1]), _blocks(columns, SAME_SPIN_BLOCK[0])
-        args = panels.heads, count, panels.rows, panels.sources, panels.fragments
+        run = max(1, min(PANELS_PER_BLOCK, 4 * STEPS_PER_BLOCK * count // len(panels.sources)))
+        grid = _blocks(count, run), _blocks(columns, 128)
+        args = panels.heads, count, run, panels.rows, panels.sources, panels.fragments
         kernel = self._kernel("same_spin", "same_spin")
-        launch_rows(kernel, grid, SAME_SPIN_BLOCK, *args, *_matrix(x), *_matrix(y), columns)
+        launch_rows(kernel, grid, (128,), *args, *_matrix(x), *_matrix(y), columns)
 
     def spin_flips(
         self, lists: LabelLists, links: RowLinks, scale: float, x: Array, y: Array, sign: int = 0

@@ -95,7 +95,7 @@ class Engine:
                 hamiltonian, irreps, self.graphs, self.device, self.workers
             )
             self.terms.prepare(self.schedule())
-            self.observables = TableCache(self.device)
+            self.observables = TableCache(self.device, self.workers)
         with self._timed("transport"), self.device.activate():
             self._transport = TRANSPORTS[self.backend](team, self.device)
             self.executor = Executor(team, self.device, self._transport)
@@ -205,7 +205,7 @@ class Engine:
         if self.team.size > 1:
             require_same(self.team, {"integrals": hamiltonian.digest()})
         irreps = find_irreps(hamiltonian, self.options.config.symmetry_threshold)
-        self.terms.cache.tables.clear()
+        self.terms.cache.clear()
         self.terms = HamiltonianTerms(hamiltonian, irreps, self.graphs, self.device, self.workers)
         self.terms.prepare(self.schedule())
 
@@ -251,14 +251,14 @@ class Engine:
     def reset_cache(self) -> None:
         self.executor.buffers.clear()
         self.executor.timing = {}
-        self.observables.tables.clear()
+        self.observables.clear()
         self.device.release()
 
     def close(self) -> None:
         if self.closed:
             return
         self.closed = True
-        self.terms.cache.tables.clear()
+        self.terms.cache.clear()
         self.reset_cache()
         with self.device.activate():
             if self._transport is not None:

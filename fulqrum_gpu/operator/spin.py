@@ -2,7 +2,7 @@
 
 from fulqrum_gpu.devices.base import Array
 from fulqrum_gpu.operator.engine import Engine
-from fulqrum_gpu.operator.terms import string_ranges
+from fulqrum_gpu.operator.terms import Recipes, applies, string_ranges
 from fulqrum_gpu.parallel.schedule import Apply
 from fulqrum_gpu.tables.observables import LabelLists, RowLinks, label_lists, row_links
 
@@ -13,13 +13,24 @@ def spin_constant(engine: Engine) -> float:
     return z * (z + 1) + n_beta
 
 
-def spin_tables(engine: Engine, step: Apply) -> tuple[LabelLists, RowLinks]:
-    (alpha, beta), get = engine.graphs, engine.observables.get
+def _recipes(engine: Engine, step: Apply) -> Recipes:
+    alpha, beta = engine.graphs
     columns, rows = string_ranges(step, 0), string_ranges(step, 1)
-    return (
-        get(("lists", columns), lambda: label_lists(alpha, *columns)),
-        get(("links", rows), lambda: row_links(beta, *rows, half=False)),
-    )
+    return {
+        ("lists", columns): lambda: label_lists(alpha, *columns),
+        ("links", rows): lambda: row_links(beta, *rows, half=False),
+    }
+
+
+def begin_spin_tables(engine: Engine) -> None:
+    """Have the host build them while the device works."""
+    for step in applies(engine.schedule(("mixed",))):
+        engine.observables.begin(_recipes(engine, step))
+
+
+def spin_tables(engine: Engine, step: Apply) -> tuple[LabelLists, RowLinks]:
+    lists, links = engine.observables.get_all(_recipes(engine, step))
+    return lists, links
 
 
 def add_spin_square(

@@ -17,18 +17,35 @@ from fulqrum_gpu.tables.panels import build_panels
 from fulqrum_gpu.tables.symmetry import string_sectors
 from fulqrum_gpu.tables.workers import Workers
 
+Recipes = dict[Hashable, Callable[[], tuple]]
+
 
 class TableCache:
     """Tables on the device, each built and uploaded when it is first asked for."""
 
-    def __init__(self, device: Device) -> None:
-        self._device = device
+    def __init__(self, device: Device, workers: Workers) -> None:
+        self._device, self._workers = device, workers
         self.tables: dict[Hashable, Any] = {}
+        self._begun: Recipes = {}
+
+    def begin(self, recipes: Recipes) -> None:
+        """Build these side by side, in the background."""
+        for key, build in recipes.items():
+            if key not in self.tables and key not in self._begun:
+                self._begun[key] = self._workers.begin(build)
 
     def get(self, key: Hashable, build: Callable[[], tuple]) -> Any:
         if key not in self.tables:
-            self.tables[key] = self._device.load(build())
+            self.tables[key] = self._device.load(self._begun.pop(key, build)())
         return self.tables[key]
+
+    def get_all(self, recipes: Recipes) -> tuple[Any, ...]:
+        self.begin(recipes)
+        return tuple(self.get(*recipe) for recipe in recipes.items())
+
+    def clear(self) -> None:
+        self.tables.clear()
+        self._begun.clear()
 
     @property
     def nbytes(self) -> int:
@@ -62,27 +79,29 @@ class HamiltonianTerms:
         self.sectors = [string_sectors(graph.occupations, irreps) for graph in graphs]
         self.spins_alike = graphs[0] is graphs[1] and hamiltonian.restricted
         self.mixed = MixedLayout(hamiltonian, *graphs, irreps, device.mixed_shape)
-        self.cache = TableCache(device)
+        self.cache = TableCache(device, workers)
         self._device, self._workers = device, workers
 
     def prepare(self, schedule: Schedule) -> None:
         """Hold the tables that the schedule needs, and no others."""
-        wanted = {id(table) for step in applies(schedule) for table in self.tables(step)}
-        self.cache.tables = {k: t for k, t in self.cache.tables.items() if id(t) in wanted}
+        wanted = {k: b for step in applies(schedule) for k, b in self._recipes(step).items()}
+        self.cache.tables = dict(zip(wanted, self.cache.get_all(wanted), strict=True))
 
     def tables(self, step: Apply) -> tuple[Any, ...]:
-        get = self.cache.get
+        return self.cache.get_all(self._recipes(step))
+
+    def _recipes(self, step: Apply) -> Recipes:
         columns, rows = string_ranges(step, 0), string_ranges(step, 1)
         if step.term == "mixed":
-            return (
-                get("couplings", lambda: self.mixed.couplings),
-                get(("tiles", columns), lambda: self.mixed.tiles(*columns)),
-                get(("items", rows), lambda: self.mixed.items(*rows)),
-            )
+            return {
+                "couplings": lambda: self.mixed.couplings,
+                ("tiles", columns): lambda: self.mixed.tiles(*columns),
+                ("items", rows): lambda: self.mixed.items(*rows),
+            }
         spin = int(step.term == "beta" and not self.spins_alike)
         ranges = columns if step.term == "alpha" else rows
         parts = self.graphs[spin], self.spins[spin], self.sectors[spin]
-        return (get((spin, ranges), lambda: build_panels(*parts, *ranges, self._workers)),)
+        return {(spin, ranges): lambda: build_panels(*parts, *ranges, self._workers)}
 
     def apply(self, step: Apply, x: Array, y: Array) -> None:
         tables = self.tables(step)

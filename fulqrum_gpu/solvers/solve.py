@@ -16,6 +16,7 @@ from fulqrum_gpu.formats.states import as_folder
 from fulqrum_gpu.log import log
 from fulqrum_gpu.operator.engine import Engine
 from fulqrum_gpu.operator.options import require_same
+from fulqrum_gpu.operator.spin import begin_spin_tables
 from fulqrum_gpu.parallel.team import Team
 from fulqrum_gpu.parallel.world import world
 from fulqrum_gpu.solvers.branch import Split, choose_split, make_branches
@@ -171,6 +172,8 @@ def _solve(
     problem: dict[str, Any],
 ) -> tuple[Result, str | None]:
     nroots, tol, began = settings.nroots, settings.tol, time.perf_counter()
+    if engine.terms.hamiltonian.restricted:
+        begin_spin_tables(engine)
     branches = make_branches(engine, split, penalty, progress.tally, nroots)
     space = branches[0].target.space
     choice = choose_solver(space, settings.solver, settings.gpu_basis, nroots)

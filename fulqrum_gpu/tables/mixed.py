@@ -47,6 +47,7 @@ class Tiles(NamedTuple):
     spans: np.ndarray  # (passes, tiles, 2): first quad, steps
     labels: np.ndarray  # (quads + 1, t, step) uint32: label in the pass | window << 16
     words: np.ndarray  # (quads + 1, lane, step, 2) uint16: column in the window | odd << 15
+    ends: np.ndarray  # (quads + 1, 2): its tile, and the steps from its start to the tile's end
 
 
 class Items(NamedTuple):
@@ -127,7 +128,9 @@ class MixedLayout:
         words = np.full((first_quad[-1] + 1, 32, 4, 2), WINDOW, np.uint16)
         lane = row % 8 * 4 + t[entry]
         words[quad[entry], lane, step[entry], row % TILE // 8] = other % WINDOW | odd << 15
-        return Tiles(int32_rows(first_quad[:-1], steps).reshape(*shape, 2), labels, words)
+        group, place = expand(np.diff(first_quad))
+        ends = np.pad(int32_rows(group % shape[1], steps[group] - 4 * place), ((0, 1), (0, 0)))
+        return Tiles(int32_rows(first_quad[:-1], steps).reshape(*shape, 2), labels, words, ends)
 
     def items(self, rows: range, sources: range) -> Items:
         """The beta links from `sources` to the output `rows`."""

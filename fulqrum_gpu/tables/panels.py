@@ -68,8 +68,8 @@ def _assign(pieces: Pieces, sectors: np.ndarray) -> tuple[np.ndarray, ...]:
     order = order[np.lexsort([key[order] for key in keys])]
     starts = runs(*(key[order] for key in keys))
     sizes = np.diff(starts)
-    # Largest first, so that neighbouring panels take about as long.
-    kept = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes >= _LEAST_CLIQUE)]
+    # In the order of their parents, neighbouring cliques find each other's rows in cache.
+    kept = np.flatnonzero(sizes >= _LEAST_CLIQUE)
     clique, place = expand(sizes[kept])
     dense = order[starts[kept][clique] + place]
     panel, slot = expand(cut_runs(offsets(sizes[kept]), PANEL_ROWS, 8)[2])

@@ -12,6 +12,7 @@ from threadpoolctl import ThreadpoolController
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
+_TASKS = 3  # tables built at once; each has large temporaries
 
 
 class Workers:
@@ -20,6 +21,12 @@ class Workers:
     def __init__(self, count: int) -> None:
         self.count = count
         self._pool = ThreadPoolExecutor(count, "fulqrum_gpu") if count > 1 else None
+        # Apart from the pool, for whose threads such work may wait.
+        self._aside = ThreadPoolExecutor(_TASKS, "fulqrum_gpu") if count > 1 else None
+
+    def begin(self, work: Callable[[], _Result]) -> Callable[[], _Result]:
+        """Start `work` in the background, if there are threads; call the answer for its result."""
+        return work if self._aside is None else self._aside.submit(work).result
 
     def map(self, function: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
         items = list(items)
@@ -34,9 +41,9 @@ class Workers:
         return [span[start : start + step] for start in range(0, len(span), step)]
 
     def close(self) -> None:
-        if self._pool is not None:
-            self._pool.shutdown()
-            self._pool = None
+        for pool in filter(None, (self._aside, self._pool)):
+            pool.shutdown(cancel_futures=True)
+        self._aside = self._pool = None
 
 
 @functools.cache

@@ -1,5 +1,7 @@
 """Launch every CUDA kernel on ragged shapes, for compute-sanitizer (scripts/sanitize)."""
 
+import sys
+
 import cupy
 import numpy as np
 from checks import check
@@ -16,7 +18,8 @@ for kernels in ("sm90", "sm80", "fma"):
     if kernels == "fma" or int(cupy.cuda.Device().compute_capability) >= int(kernels[2:]):
         for problem in (wide, narrow):
             check(problem, device="gpu", config=GpuConfig(kernels=kernels))
-for exchange in ("panel", "ring"):
+# racecheck loses track of launches from several threads; these add no use of shared memory.
+for exchange in () if "racecheck" in sys.argv else ("panel", "ring"):
     options = {"device": "gpu", "config": GpuConfig(exchange=exchange), "process_grid": (2, 2)}
     on_ranks(4, lambda comm, options=options: check(narrow, comm, **options))
 molecule = molecule_like(0, nelec=(3, 2))

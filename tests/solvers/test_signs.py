@@ -65,7 +65,9 @@ def test_spin_sq_fixes_the_sign_however_weak_the_penalty(
     excess = np.linalg.matrix_power(problem.spin_square() - spin_sq * np.eye(count**2), power)
     states = spectrum_with_sign(problem, problem.dense() + 1e-3 * excess, sign)[1][:, :3]
     options = {"spin_sq": spin_sq, "spin_shift": 1e-3, "solver": solver, "device": device}
-    for result in on_ranks(ranks, lambda comm: solved(problem, comm, nroots=3, tol=1e-8, **options)):
+    for result in on_ranks(
+        ranks, lambda comm: solved(problem, comm, nroots=3, tol=1e-8, **options)
+    ):
         form = "packed" if ranks == 1 and count > 6 else "imposed"
         assert result.run_record["alpha_beta_symmetry"] == f"{form}, sign {sign:+d}"
         expected = np.diag(states.T @ problem.dense() @ states)
