@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import ArrayLike
 
-from fulqrum_gpu.devices import cpu_terms, cpu_triangle, cpu_vectors
+from fulqrum_gpu.devices import cpu_mixed, cpu_terms, cpu_triangle, cpu_vectors
 from fulqrum_gpu.devices.base import Array, Device, Lane
 from fulqrum_gpu.devices.cpu_terms import STRIP
 from fulqrum_gpu.devices.cpu_triangle import Matrix
@@ -118,7 +118,7 @@ class CpuDevice(Device):
         cuts = np.unique(np.minimum(np.searchsorted(work, shares, "right") * TILE, widths[1]))
         args = couplings, tiles, items, _flat(x), _flat(y), widths, sign
         self._workers.map(
-            lambda i: cpu_terms.mixed(*args, int(cuts[i]), int(cuts[i + 1])), range(len(cuts) - 1)
+            lambda i: cpu_mixed.mixed(*args, int(cuts[i]), int(cuts[i + 1])), range(len(cuts) - 1)
         )
 
     def same_spin(self, panels: Panels, x: Array, y: Array, *, transposed: bool) -> None:

@@ -1,18 +1,14 @@
-"""The CPU forms of kernels/mixed.cu, same_spin.cu, spin.cu and density.cu, on the same tables.
+"""The CPU forms of kernels/same_spin.cu, spin.cu and density.cu, on the same tables.
 
 A matrix is passed as (flat array, row stride, column stride), so that one compiled form serves
 every view. Callers give each thread outputs of its own.
 """
 
-from typing import Any
-
 import numpy as np
 
 from fulqrum_gpu.devices.cpu_triangle import ROOT_TWO, Matrix, element
-from fulqrum_gpu.devices.simd import LANES, add_to, fma, lane, load, spread, zero
+from fulqrum_gpu.devices.simd import LANES, add_first, fma, lane, load, spread, zero
 from fulqrum_gpu.tables.bits import compiled, int64, leaf
-from fulqrum_gpu.tables.graph import TILE
-from fulqrum_gpu.tables.mixed import WINDOW, Couplings, Items, Tiles
 from fulqrum_gpu.tables.observables import SIDE, LabelGroups, LabelLists, Overlaps, RowLinks
 from fulqrum_gpu.tables.panels import Panels
 from fulqrum_gpu.tables.triangle import row_length, row_start
@@ -52,100 +48,14 @@ def _square(
         s5 = fma(v, spread(factors, at + 5 * factor_stride), s5)
         s6 = fma(v, spread(factors, at + 6 * factor_stride), s6)
         s7 = fma(v, spread(factors, at + 7 * factor_stride), s7)
-    _add(out, out_at[out_first] + out_base, lengths[out_first] - out_base, s0)
-    _add(out, out_at[out_first + 1] + out_base, lengths[out_first + 1] - out_base, s1)
-    _add(out, out_at[out_first + 2] + out_base, lengths[out_first + 2] - out_base, s2)
-    _add(out, out_at[out_first + 3] + out_base, lengths[out_first + 3] - out_base, s3)
-    _add(out, out_at[out_first + 4] + out_base, lengths[out_first + 4] - out_base, s4)
-    _add(out, out_at[out_first + 5] + out_base, lengths[out_first + 5] - out_base, s5)
-    _add(out, out_at[out_first + 6] + out_base, lengths[out_first + 6] - out_base, s6)
-    _add(out, out_at[out_first + 7] + out_base, lengths[out_first + 7] - out_base, s7)
-
-
-@leaf
-def _add(out: np.ndarray, at: int, width: int, value: Any) -> None:
-    if width >= LANES:
-        add_to(out, at, value)
-    else:
-        for c in range(width):
-            out[at + c] += lane(value, c)
-
-
-@compiled
-def mixed(
-    couplings: Couplings,
-    tiles: Tiles,
-    items: Items,
-    x: Matrix,
-    y: Matrix,
-    widths: tuple[int, int],
-    sign: int,
-    start: int,
-    stop: int,
-) -> None:
-    """The output columns [start, stop), which begin a tile; `widths` are those of x and y."""
-    heads, link_rows, term_starts, terms = items
-    spans, labels, words = tiles.spans, tiles.labels.reshape(-1), tiles.words.reshape(-1)
-    most = 4 * spans[:, :, 1].max()
-    gathered, gathered_at = np.empty(most * TILE), np.arange(most) * TILE
-    factor_at, out_at = np.empty(most, np.int64), np.empty(couplings.most_links, np.int64)
-    lengths = np.empty(couplings.most_links, np.int64)
-    factors = np.empty(couplings.most_labels * couplings.most_links)
-    # The source row, indexed by a whole word: its values, a zero, and their negatives.
-    signed, loaded = np.zeros((widths[0] // WINDOW + 1) << 16), -1
-    for item in range(len(heads)):
-        row, the_pass, first, n_links = heads[item]
-        last = first + n_links - 1  # links are taken from the last, whose row is the longest
-        end = min(stop, row_length(sign, int64(link_rows[last]), widths[1]))
-        if end <= start:
-            continue
-        if row != loaded:
-            loaded = row
-            for a in range(widths[0]):
-                at = (a // WINDOW << 16) + a % WINDOW
-                signed[at] = x[0][row * x[1] + a]
-                signed[at + WINDOW + 1] = -signed[at]
-        column, n_labels = couplings.passes[the_pass]
-        padded = (n_links + 7) // 8 * 8
-        factors[: n_labels * padded] = 0.0
-        lengths[:] = 0
-        for k in range(n_links):
-            out_at[k] = row_start(sign, int64(link_rows[last - k]), y[1])
-            lengths[k] = row_length(sign, int64(link_rows[last - k]), widths[1])
-            for term in terms[term_starts[last - k] : term_starts[last - k + 1]]:
-                integrals, factor = couplings.integrals[term >> 1, column:], 1 - 2 * (term & 1)
-                for label in range(n_labels):
-                    factors[label * padded + k] += factor * integrals[label]
-        for tile in range(start // TILE, (end + TILE - 1) // TILE):
-            quad, n = spans[the_pass, tile, 0], 4 * int64(spans[the_pass, tile, 1])
-            _gather(labels, words, quad, n, signed, padded, gathered, factor_at)
-            for left in range(tile * TILE, min(end, (tile + 1) * TILE) if n else 0, LANES):
-                for k in range(0, padded, 8):
-                    if left < lengths[k]:
-                        _square(gathered, gathered_at, left % TILE, factors, factor_at, k,
-                                int64(1), n, y[0], out_at, k, left, lengths)  # fmt: skip
-
-
-@leaf
-def _gather(
-    labels: np.ndarray,
-    words: np.ndarray,
-    first_quad: int,
-    n: int,
-    signed: np.ndarray,
-    stride: int,
-    gathered: np.ndarray,
-    factor_at: np.ndarray,
-) -> None:
-    for slot in range(n):
-        quad, place = first_quad + (slot >> 4), (slot & 3) * 4 + (slot >> 2 & 3)
-        label = int64(labels[np.uint64(16 * quad + place)])
-        factor_at[slot] = (label & 0xFFFF) * stride
-        for g in range(8):
-            for half in range(2):
-                word = words[np.uint64(256 * quad + 32 * g + 2 * place + half)]
-                value = signed[np.uint64((label >> 16 << 16) + word)]
-                gathered[np.uint64(slot * TILE + 8 * half + g)] = value
+    add_first(out, out_at[out_first] + out_base, lengths[out_first] - out_base, s0)
+    add_first(out, out_at[out_first + 1] + out_base, lengths[out_first + 1] - out_base, s1)
+    add_first(out, out_at[out_first + 2] + out_base, lengths[out_first + 2] - out_base, s2)
+    add_first(out, out_at[out_first + 3] + out_base, lengths[out_first + 3] - out_base, s3)
+    add_first(out, out_at[out_first + 4] + out_base, lengths[out_first + 4] - out_base, s4)
+    add_first(out, out_at[out_first + 5] + out_base, lengths[out_first + 5] - out_base, s5)
+    add_first(out, out_at[out_first + 6] + out_base, lengths[out_first + 6] - out_base, s6)
+    add_first(out, out_at[out_first + 7] + out_base, lengths[out_first + 7] - out_base, s7)
 
 
 @compiled

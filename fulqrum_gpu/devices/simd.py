@@ -11,6 +11,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
+from fulqrum_gpu.tables.bits import leaf
+
 LANES = 8
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 
@@ -63,6 +65,23 @@ def _add_to(typing_context: Any, array: Any, index: Any, value: Any) -> Any:
     return types.void(array, types.int64, _vector), generate
 
 
+def _transposed(typing_context: Any, rows: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        old, lanes = cgutils.unpack_tuple(builder, args[0]), ir.VectorType(ir.IntType(32), LANES)
+        for bit in (1, 2, 4):  # exchange this bit of the row's number with that of the lane's
+            old = [
+                builder.shuffle_vector(
+                    old[i & ~bit],
+                    old[i | bit],
+                    lanes([LANES * bool(c & bit) + (c & ~bit | i & bit) for c in range(LANES)]),
+                )
+                for i in range(LANES)
+            ]
+        return context.make_tuple(builder, rows, old)
+
+    return rows(rows), generate
+
+
 def _fma(typing_context: Any, a: Any, b: Any, c: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         kind = ir.FunctionType(_VECTOR, [_VECTOR] * 3)
@@ -87,3 +106,15 @@ add_to: Callable[[Any, int, Any], None] = intrinsic(_add_to)
 fma: Callable[[Any, Any, Any], Any] = intrinsic(_fma)
 #: value[index]
 lane: Callable[[Any, int], float] = intrinsic(_lane)
+#: eight vectors as the rows of a square, transposed
+transposed: Callable[[Any], Any] = intrinsic(_transposed)
+
+
+@leaf
+def add_first(array: Any, index: int, count: int, value: Any) -> None:
+    """`add_to` for the first `count` lanes."""
+    if count >= LANES:
+        add_to(array, index, value)
+    else:
+        for c in range(count):
+            array[index + c] += lane(value, c)

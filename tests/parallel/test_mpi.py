@@ -40,7 +40,9 @@ def test_an_error_on_one_rank_is_raised_on_all(launch):
 @pytest.mark.parametrize("fault", ["script", "transport", "killed"])
 def test_a_rank_that_cannot_tell_the_others_ends_the_job(launch, fault):
     done = launch(2, "failure_program.py", fault)
-    assert done.returncode != 0 and "survived" not in done.stdout
+    # MPICH's gforker reports a signal in words alone.
+    assert done.returncode != 0 or (fault == "killed" and "Killed" in done.stderr)
+    assert "survived" not in done.stdout
     assert fault == "killed" or "planted" in done.stderr
 
 

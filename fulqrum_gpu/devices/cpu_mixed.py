@@ -1,0 +1,137 @@
+"""The CPU form of kernels/mixed.cu, on the same tables.
+
+A CPU gains nothing from the zeros that fill a tile. So each call first lists the real links of its
+output strings, four strings side by side, and an item's links lie along the vector registers.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from fulqrum_gpu.devices.cpu_triangle import Matrix
+from fulqrum_gpu.devices.simd import LANES, add_first, fma, load, spread, transposed, zero
+from fulqrum_gpu.tables.bits import compiled, int64, leaf
+from fulqrum_gpu.tables.graph import TILE
+from fulqrum_gpu.tables.mixed import WINDOW, Couplings, Items, Tiles
+from fulqrum_gpu.tables.triangle import row_length, row_start
+
+_SIDE = 4  # strings whose sums are formed together
+
+
+@compiled
+def _list_links(tiles: Tiles, first: int, last: int) -> tuple[np.ndarray, np.ndarray]:
+    """The links of the tiles [first, last), and where those of each four strings start, by pass.
+
+    A link is 8 x its label << 32 | its place in the signed row; 0 pads the shorter lists.
+    """
+    spans, labels, words = tiles.spans[:, first:last], tiles.labels, tiles.words
+    starts = np.empty((len(spans), (last - first) * TILE // _SIDE + 1), np.int64)
+    links, n = np.zeros(4 * TILE * spans[:, :, 1].sum(), np.int64), 0
+    for the_pass in range(len(spans)):
+        for string in range(0, (last - first) * TILE, _SIDE):
+            quad, steps = spans[the_pass, string // TILE, 0], spans[the_pass, string // TILE, 1]
+            starts[the_pass, string // _SIDE] = end = n
+            for i in range(_SIDE):
+                g, half, at = (string + i) % 8, string % TILE // 8, n + i
+                for step in range(steps):
+                    for t in range(4):
+                        word = int64(words[quad + step // 4, 4 * g + t, step % 4, half])
+                        if word != WINDOW:
+                            label = int64(labels[quad + step // 4, t, step % 4])
+                            column = (label >> 16) * WINDOW + (word & WINDOW)
+                            place = 2 * column + 1 + (word >> 15)
+                            links[at] = LANES * (label & 0xFFFF) << 32 | place
+                            at += _SIDE
+                end = max(end, at - i)
+            n = end
+        starts[the_pass, -1] = n
+    return starts, links
+
+
+@leaf
+def _add_link(total: Any, link: int, signed: np.ndarray, factors: np.ndarray) -> Any:
+    return fma(spread(signed, link & 0xFFFFFFFF), load(factors, link >> 32), total)
+
+
+@leaf
+def _sums(
+    links: np.ndarray, start: int, stop: int, signed: np.ndarray, factors: np.ndarray
+) -> tuple[Any, ...]:
+    s0 = s1 = s2 = s3 = zero()
+    while start < stop:
+        s0 = _add_link(s0, links[np.uint64(start)], signed, factors)
+        s1 = _add_link(s1, links[np.uint64(start + 1)], signed, factors)
+        s2 = _add_link(s2, links[np.uint64(start + 2)], signed, factors)
+        s3 = _add_link(s3, links[np.uint64(start + 3)], signed, factors)
+        start += _SIDE
+    return s0, s1, s2, s3
+
+
+@leaf
+def _sweep(
+    starts: np.ndarray,
+    links: np.ndarray,
+    signed: np.ndarray,
+    factors: np.ndarray,
+    y: np.ndarray,
+    row_at: np.ndarray,
+    lengths: np.ndarray,
+) -> None:
+    """Add to eight rows of y, of which the first is the longest."""
+    for left in range(0, lengths[0], LANES):
+        at = np.uint64(left // _SIDE)
+        start, middle, stop = starts[at], starts[at + np.uint64(1)], starts[at + np.uint64(2)]
+        if start < stop:
+            first = _sums(links, start, middle, signed, factors)
+            rows = transposed(first + _sums(links, middle, stop, signed, factors))
+            add_first(y, row_at[0] + left, lengths[0] - left, rows[0])
+            add_first(y, row_at[1] + left, lengths[1] - left, rows[1])
+            add_first(y, row_at[2] + left, lengths[2] - left, rows[2])
+            add_first(y, row_at[3] + left, lengths[3] - left, rows[3])
+            add_first(y, row_at[4] + left, lengths[4] - left, rows[4])
+            add_first(y, row_at[5] + left, lengths[5] - left, rows[5])
+            add_first(y, row_at[6] + left, lengths[6] - left, rows[6])
+            add_first(y, row_at[7] + left, lengths[7] - left, rows[7])
+
+
+@compiled
+def mixed(
+    couplings: Couplings,
+    tiles: Tiles,
+    items: Items,
+    x: Matrix,
+    y: Matrix,
+    widths: tuple[int, int],
+    sign: int,
+    start: int,
+    stop: int,
+) -> None:
+    """The output columns [start, stop), which begin a tile; `widths` are those of x and y."""
+    heads, link_rows, term_starts, terms = items
+    starts, links = _list_links(tiles, start // TILE, (stop + TILE - 1) // TILE)
+    row_at, lengths = np.zeros(LANES, np.int64), np.empty(LANES, np.int64)
+    factors = np.empty((couplings.most_labels + 1) * LANES)
+    factors = factors[-factors.ctypes.data // 8 % LANES :]  # a label to a cache line
+    signed, loaded = np.zeros(2 * widths[0] + 1), -1  # a zero, then each value and its negative
+    for item in range(len(heads)):
+        row, the_pass, first, n_links = heads[item]
+        column, n_labels = couplings.passes[the_pass]
+        # Links are taken from the last, whose row is the longest.
+        for last in range(first + n_links - 1, first - 1, -LANES):
+            if row_length(sign, int64(link_rows[last]), widths[1]) <= start:
+                break
+            if row != loaded:
+                loaded, source = row, x[0][row * x[1] :]
+                for a in range(widths[0]):
+                    signed[2 * a + 1], signed[2 * a + 2] = source[a], -source[a]
+            factors[: n_labels * LANES] = 0.0
+            lengths[:] = 0
+            for k in range(min(LANES, last - first + 1)):
+                output = int64(link_rows[last - k])
+                row_at[k] = row_start(sign, output, y[1]) + start
+                lengths[k] = min(stop, row_length(sign, output, widths[1])) - start
+                for term in terms[term_starts[last - k] : term_starts[last - k + 1]]:
+                    integrals, factor = couplings.integrals[term >> 1, column:], 1 - 2 * (term & 1)
+                    for label in range(n_labels):
+                        factors[np.uint64(label * LANES + k)] += factor * integrals[label]
+            _sweep(starts[the_pass], links, signed, factors, y[0], row_at, lengths)
