@@ -1,6 +1,7 @@
 """`fulqrum-gpu`: the commands, and how errors become exit statuses."""
 
 import argparse
+import gc
 import logging
 import signal
 import sys
@@ -13,6 +14,7 @@ from fulqrum_gpu.cli import bench, doctor, plan, solve
 from fulqrum_gpu.cli.report import own_standard_output
 from fulqrum_gpu.log import configure_gpu_logging, log
 from fulqrum_gpu.parallel.local import LocalComm
+from fulqrum_gpu.parallel.placement import wake_driver
 from fulqrum_gpu.parallel.team import Team
 from fulqrum_gpu.parallel.world import world
 from fulqrum_gpu.solvers.primme import build
@@ -57,6 +59,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         args = _parser().parse_args(words)
     except ValueError as error:
         refusal = error
+    if argv is None:  # the process is ours
+        gc.freeze()  # no collection need visit the imported modules again
+        if words[:1] in (["solve"], ["bench"]) and args is not None and args.device != "cpu":
+            wake_driver()
     try:
         comm = LocalComm() if words[:1] == ["plan"] else world()
     except RuntimeError as error:

@@ -44,15 +44,13 @@ def cycle(turn):
         result.rdms(rank=2)
 
 
-# The CUDA driver takes a few megabytes for itself in the first cycles, and keeps them.
-counts = []
+for turn in range(2):
+    cycle(turn)
+before = census()
 for turn in range(int(cycles)):
     cycle(turn)
-    counts.append(census())
-if comm.rank == 0 and device == "gpu":
-    print("KiB taken on the card:", *((c["card"] - counts[0]["card"]) >> 10 for c in counts))
-for name, last in counts[-1].items():
-    settled = counts[len(counts) // 2 if name == "card" else 1][name]
-    assert last <= settled, (name, settled, last)
+    gc.collect()  # the driver keeps the room for as many streams and events as ever lived at once
+after = census()
+assert all(after[name] <= before[name] for name in before), (before, after)
 if comm.rank == 0:
     print("nothing leaked")
