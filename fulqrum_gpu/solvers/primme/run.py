@@ -66,6 +66,7 @@ def run_primme(
         return bool(on_iteration and on_iteration(step.matvecs, step.values, step.residual_norms))
 
     basis, restart, retain = _sizes(nroots, max(basis, len(start)))
-    method = Method("PRIMME_GD_Olsen_plusK", min(basis, n_global), min(restart, n_global), retain)
+    # Olsen's correction only costs products, since the preconditioner is positive definite.
+    method = Method("PRIMME_GD_plusK", min(basis, n_global), min(restart, n_global), retain)
     problem = Problem(team, apply, precondition, n_global, nroots, Rule(tol), max_matvecs, observe)
     return drive(problem, method, start).ritz
