@@ -76,6 +76,7 @@ def run(args: argparse.Namespace, comm: Any, team: Team) -> int:
         "peak_bytes": int(totals.max()),
         "bytes": {name: int(values[totals.argmax()]) for name, values in memory.items()},
         "basis": min(largest_basis(args.nroots), basis),
+        "packed": packed,
         "received_bytes": 8 * int(received.max()),
         "received_blocks": float(received.max() / sizes.mean()),
         "imbalance": float(work.max() / work.mean()),
@@ -87,6 +88,7 @@ def run(args: argparse.Namespace, comm: Any, team: Team) -> int:
 def _as_text(facts: dict[str, Any], vectors: float) -> str:
     peak, usable = size_text(facts["peak_bytes"]), size_text(facts["usable_bytes"])
     traffic = f"{size_text(facts['received_bytes'])}, or {facts['received_blocks']:.1f} mean blocks"
+    packing = ", as triangles of half a vector (one rank only)" * facts["packed"]
     return aligned(
         [
             ("determinants", f"{facts['dimension']:,}"),
@@ -94,7 +96,7 @@ def _as_text(facts: dict[str, Any], vectors: float) -> str:
             ("exchange", f"{facts['exchange']} ({facts['reason']})"),
             ("memory", f"{peak} of {usable} usable on the fullest rank, with {vectors:g} vectors"),
             *((f"  {name}", size_text(size)) for name, size in facts["bytes"].items()),
-            ("solver", f"room for a basis of {facts['basis']}"),
+            ("solver", f"room for a basis of {facts['basis']}{packing}"),
             ("traffic", f"{traffic}, received by the busiest rank in a product"),
             (
                 "imbalance",

@@ -36,7 +36,9 @@ def check_options(
 ) -> Options:
     """The keywords of TileGPUResidentHamiltonian, other than `comm`."""
     if unknown:
-        raise ValueError(f"unknown operator options: {', '.join(unknown)}")
+        settings = [name for name in unknown if name in GpuConfig.__dataclass_fields__]
+        hint = f"; give config=GpuConfig({settings[0]}=...)" if settings else ""
+        raise ValueError(f"unknown operator options: {', '.join(unknown)}{hint}")
     require_choice("device", device, DEVICES)
     require_count("threads_per_block", threads_per_block, 1)
     require_count("build_threads", build_threads, 0)

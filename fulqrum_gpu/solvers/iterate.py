@@ -20,6 +20,7 @@ from fulqrum_gpu.solvers.storage import json_numbers, save_states
 from fulqrum_gpu.solvers.target import Measures
 
 _RETRIES = 2  # of a solve whose own residuals passed and whose true ones did not
+_UNSEARCHED = "a lower state may exist, as the search for one ran out of products or was stopped"
 
 
 @dataclass
@@ -54,9 +55,9 @@ class Iteration:
                     return self._facts(), why
             missed = searching and self._search()
             if not missed:
-                facts = self._facts() | {"searched": missed is not None}
+                facts = self._facts() | dict.fromkeys(("converged", "searched"), missed is not None)
                 self._save(facts)
-                return facts, None
+                return facts, _UNSEARCHED if missed is None else None
 
     def _converge(self, branch: Branch) -> str | None:
         """Why its roots have not converged, or None."""

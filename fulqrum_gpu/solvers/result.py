@@ -42,7 +42,7 @@ class Result:
         energies: <H> of each root, with the constant and never with a spin penalty.
         residual_norms: of the operator that was solved, from a fresh product.
         spin_square: <S^2> of each root; NaN for unrestricted integrals.
-        converged: whether every residual norm is below the tolerance.
+        converged: whether every residual norm is below the tolerance, and the search ended.
         matvecs: the products made, the checking ones included.
         solver: primme, davidson or direct.
         run_record: the settings, each choice with its reason, timings and the iterations.
@@ -167,7 +167,10 @@ def load_result(path: str | os.PathLike[str], **operator_options: Any) -> Result
         vectors = engine.device.empty(saved.nroots, engine.n_local)
         for root, x in enumerate(vectors):
             place_pieces(engine, strings, saved.pieces(root), x)
-    return Result(engine, vectors, {name: saved.facts[name] for name in FACTS})
+    result = Result(engine, vectors, {name: saved.facts[name] for name in FACTS})
+    for of_the_integrals in ("orbital_symmetries", "mixed_passes", "mixed_links"):
+        del result.run_record[of_the_integrals]
+    return result
 
 
 #: What a manifest says about the states, beside their layout.

@@ -212,13 +212,6 @@ def _solve(
 
 
 def warn_of_misses(result: Result, why: str | None, settings: Settings) -> None:
-    if why is None and not result._facts["searched"]:
-        warnings.warn(
-            "the roots have converged, but a lower state may exist: the search for a missed one "
-            "ran out of products or was stopped",
-            RuntimeWarning,
-            stacklevel=4,
-        )
     if why is not None:
         warnings.warn(
             f"not converged: {why}. The residual norm is {result.residual_norms.max():.2e} and the "

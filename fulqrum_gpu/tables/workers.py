@@ -3,8 +3,8 @@
 import functools
 import os
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager, suppress
 from typing import Any, TypeVar
 
 import numpy as np
@@ -32,7 +32,17 @@ class Workers:
         items = list(items)
         if self._pool is None or len(items) < 2:
             return [function(item) for item in items]
-        return list(self._pool.map(function, items))
+        futures = []
+        try:
+            for item in items:
+                futures.append(self._pool.submit(function, item))
+            return [future.result() for future in futures]
+        except BaseException:  # Ctrl-C too: no thread may go on writing to the caller's arrays
+            running = [future for future in futures if not future.cancel()]
+            while not all(future.done() for future in running):
+                with suppress(KeyboardInterrupt):
+                    wait(running)
+            raise
 
     def split(self, span: range, least: int = 1, per_thread: int = 4) -> list[range]:
         """Pieces of `span`, a few for each thread, in multiples of `least`."""

@@ -93,3 +93,13 @@ def test_the_choice_is_recorded_where_the_symmetry_is_not_used():
     for word, result in reasons.items():
         assert result.run_record["alpha_beta_symmetry"] == "unused"
         assert word in result.run_record["reasons"]["alpha_beta_symmetry"]
+
+
+@pytest.mark.usefixtures("small_core")
+def test_a_cap_that_stops_the_search_leaves_the_result_unconverged(solver):
+    options = {"solver": solver, "device": "cpu"}
+    problem = molecule_like(3, exchange=0.24, irreps=4)
+    whole = solved(problem, **options)
+    with pytest.warns(RuntimeWarning, match="not converged: a lower state may exist"):
+        capped = solved(problem, max_matvecs=whole.matvecs - 2, **options)
+    assert whole.converged and not capped.converged and capped.residual_norms[0] < 1e-5

@@ -290,5 +290,5 @@ def test_the_search_recovers_what_an_unguarded_start_misses(solver, monkeypatch)
     found = on_ranks(2, lambda comm: solved(problem, comm, nroots=6, solver=solver))[0]
     np.testing.assert_allclose(found.energies, expected[:6], rtol=0, atol=1e-7)
     monkeypatch.setattr(search, "_MOST_PRODUCTS", 1)
-    with pytest.warns(RuntimeWarning, match="search for a missed one"):
+    with pytest.warns(RuntimeWarning, match="a lower state may exist"):
         assert abs(solved(problem, nroots=6, solver=solver).energies - expected[:6]).max() > 1e-3

@@ -1,5 +1,9 @@
 """The host tables against comparisons of all pairs."""
 
+import threading
+import time
+from contextlib import closing
+
 import numpy as np
 import pytest
 from reference import ladder, random_integrals, random_strings
@@ -49,3 +53,21 @@ def test_symmetry_found_is_exactly_that_of_the_integrals(seed):
     irreps = find_irreps(MolecularHamiltonian(h1, eri, symmetry=4), 0.0)
     pair = irreps[:, None] ^ irreps
     np.testing.assert_array_equal(pair[:, :, None, None] == pair, eri[1] != 0)
+
+
+def test_no_work_outlives_an_interrupted_map():
+    started, ended = threading.Event(), []
+
+    def work(item):
+        if item == 0:
+            started.wait()
+            raise KeyboardInterrupt
+        started.set()
+        time.sleep(0.1)
+        ended.append(item)
+
+    with closing(Workers(2)) as workers:
+        with pytest.raises(KeyboardInterrupt):
+            workers.map(work, range(50))
+        seen = list(ended)
+    assert 1 in seen and ended == seen and len(seen) < 49
