@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,15 @@ class CpuDevice(Device):
         """kernel(*args, start, stop) over pieces of range(n)."""
         pieces = self._workers.split(range(n), least, per_thread=2)
         return self._workers.map(lambda piece: kernel(*args, piece.start, piece.stop), pieces)
+
+    def _split_evenly(
+        self, kernel: Callable[..., Any], work: np.ndarray, unit: int, n: int, *args: Any
+    ) -> None:
+        """The same where every piece repeats some work: one a thread, cut by each unit's `work`."""
+        total = np.cumsum(work)
+        shares = np.arange(self._workers.count + 1) * total[-1] / self._workers.count
+        cuts = np.unique(np.minimum(np.searchsorted(total, shares, "right") * unit, n)).tolist()
+        self._workers.map(lambda piece: kernel(*args, *piece), pairwise(cuts))
 
     def activate(self) -> AbstractContextManager[Any]:
         return nullcontext()
@@ -107,19 +117,12 @@ class CpuDevice(Device):
         self, couplings: Couplings, tiles: Tiles, items: Items, x: Array, y: Array, sign: int = 0
     ) -> None:
         widths = x.shape[1], (x if sign else y).shape[1]
-        # Each piece builds every item's coefficients anew, so there is one piece a thread, cut
-        # where the steps add up evenly.
         work = tiles.spans[:, :, 1].sum(axis=0) + 1
         if sign:  # a tile takes only the links whose rows reach it
             rows = items.rows[items.heads[0, 2] : items.heads[-1, 2:].sum()]
             work = work * (np.bincount(rows // TILE, minlength=len(work))[::-1].cumsum()[::-1] + 1)
-        work = np.cumsum(work)
-        shares = np.arange(self._workers.count + 1) * work[-1] / self._workers.count
-        cuts = np.unique(np.minimum(np.searchsorted(work, shares, "right") * TILE, widths[1]))
         args = couplings, tiles, items, _flat(x), _flat(y), widths, sign
-        self._workers.map(
-            lambda i: cpu_mixed.mixed(*args, int(cuts[i]), int(cuts[i + 1])), range(len(cuts) - 1)
-        )
+        self._split_evenly(cpu_mixed.mixed, work, TILE, widths[1], *args)
 
     def same_spin(self, panels: Panels, x: Array, y: Array, *, transposed: bool) -> None:
         args = (
@@ -154,9 +157,9 @@ class CpuDevice(Device):
     def mixed_density(
         self, groups: LabelGroups, links: RowLinks, bra: Array, ket: Array, out: Array
     ) -> None:
-        args = groups, links, _flat(bra), _flat(ket), out
-        present = np.unique(groups.heads[:, 0]).tolist()
-        self._workers.map(lambda group: cpu_terms.mixed_density(*args, group), present)
+        starts, listed = cpu_mixed.list_by_label(groups, len(out))
+        args = starts, listed, links, _flat(bra), _flat(ket), (bra.shape[1], ket.shape[1]), out
+        self._split_evenly(cpu_mixed.mixed_density, np.diff(starts), 1, len(out), *args)
 
     def square_sums(self, x: Array) -> tuple[np.ndarray, np.ndarray]:
         return np.einsum("ba,ba->b", x, x), np.einsum("ba,ba->a", x, x)

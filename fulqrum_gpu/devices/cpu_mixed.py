@@ -1,7 +1,7 @@
-"""The CPU form of kernels/mixed.cu, on the same tables.
+"""The CPU forms of the mixed-spin term and its density matrix, on the CUDA kernels' tables.
 
-A CPU gains nothing from the zeros that fill a tile. So each call first lists the real links of its
-output strings, four strings side by side, and an item's links lie along the vector registers.
+A CPU gains nothing from the zeros that fill a tile. So each call first lists the real alpha links,
+in four columns side by side, and eight beta links lie along the vector registers.
 """
 
 from typing import Any
@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 
 from fulqrum_gpu.devices.cpu_triangle import Matrix
-from fulqrum_gpu.devices.simd import LANES, add_first, fma, load, spread, transposed, zero
+from fulqrum_gpu.devices.simd import LANES, add_first, fma, lane, load, spread, transposed, zero
 from fulqrum_gpu.tables.bits import compiled, int64, leaf
 from fulqrum_gpu.tables.graph import TILE
 from fulqrum_gpu.tables.mixed import WINDOW, Couplings, Items, Tiles
+from fulqrum_gpu.tables.observables import LabelGroups, RowLinks
 from fulqrum_gpu.tables.triangle import row_length, row_start
+from fulqrum_gpu.tables.workers import expand, offsets
 
-_SIDE = 4  # strings whose sums are formed together
+_SIDE = 4  # sums formed together
 
 
 @compiled
@@ -46,6 +48,13 @@ def _list_links(tiles: Tiles, first: int, last: int) -> tuple[np.ndarray, np.nda
             n = end
         starts[the_pass, -1] = n
     return starts, links
+
+
+@leaf
+def _load_signed(row: np.ndarray, signed: np.ndarray) -> None:
+    """After a zero, each value and its negative."""
+    for a in range(len(signed) // 2):
+        signed[2 * a + 1], signed[2 * a + 2] = row[a], -row[a]
 
 
 @leaf
@@ -112,7 +121,7 @@ def mixed(
     row_at, lengths = np.zeros(LANES, np.int64), np.empty(LANES, np.int64)
     factors = np.empty((couplings.most_labels + 1) * LANES)
     factors = factors[-factors.ctypes.data // 8 % LANES :]  # a label to a cache line
-    signed, loaded = np.zeros(2 * widths[0] + 1), -1  # a zero, then each value and its negative
+    signed, loaded = np.zeros(2 * widths[0] + 1), -1
     for item in range(len(heads)):
         row, the_pass, first, n_links = heads[item]
         column, n_labels = couplings.passes[the_pass]
@@ -121,9 +130,8 @@ def mixed(
             if row_length(sign, int64(link_rows[last]), widths[1]) <= start:
                 break
             if row != loaded:
-                loaded, source = row, x[0][row * x[1] :]
-                for a in range(widths[0]):
-                    signed[2 * a + 1], signed[2 * a + 2] = source[a], -source[a]
+                loaded = row
+                _load_signed(x[0][row * x[1] :], signed)
             factors[: n_labels * LANES] = 0.0
             lengths[:] = 0
             for k in range(min(LANES, last - first + 1)):
@@ -135,3 +143,50 @@ def mixed(
                     for label in range(n_labels):
                         factors[np.uint64(label * LANES + k)] += factor * integrals[label]
             _sweep(starts[the_pass], links, signed, factors, y[0], row_at, lengths)
+
+
+def list_by_label(groups: LabelGroups, labels: int) -> tuple[np.ndarray, np.ndarray]:
+    """Where each label's links start, and the links, with their strings for labels."""
+    heads = groups.heads[np.argsort(groups.heads[:, 1])]
+    step, g, t, k = np.nonzero(groups.words >= 0)
+    label = groups.labels[np.repeat(heads[:, 0], heads[:, 2])[step], g + 8 * k]
+    columns = groups.columns[4 * step + t].astype(np.int64)
+    found = LANES * columns << 32 | groups.words[step, g, t, k] + 1
+    counts = np.bincount(label, minlength=labels)
+    starts = offsets(-(-counts // _SIDE) * _SIDE)
+    links, (owner, place) = np.zeros(starts[-1], np.int64), expand(counts)
+    links[starts[owner] + place] = found[np.argsort(label, kind="stable")]
+    return starts, links
+
+
+@compiled
+def mixed_density(
+    starts: np.ndarray,
+    links: np.ndarray,
+    beta: RowLinks,
+    bra: Matrix,
+    ket: Matrix,
+    widths: tuple[int, int],
+    out: np.ndarray,
+    start: int,
+    stop: int,
+) -> None:
+    """The alpha labels [start, stop); `widths` are those of bra and ket."""
+    factors, signed = np.zeros((widths[0] + 1) * LANES), np.zeros(2 * widths[1] + 1)
+    factors = factors[-factors.ctypes.data // 8 % LANES :]
+    for item in range(len(beta.heads)):
+        source, first, n_links = beta.heads[item]
+        _load_signed(ket[0][source * ket[1] :], signed)
+        for group in range(first, first + n_links, LANES):
+            count = min(LANES, first + n_links - group)
+            for k in range(count):
+                row = bra[0][beta.links[group + k, 0] * bra[1] :]
+                for a in range(widths[0]):
+                    factors[np.uint64(a * LANES + k)] = row[a]
+            for label in range(start, stop):
+                if starts[label] < starts[label + 1]:
+                    s0, s1, s2, s3 = _sums(links, starts[label], starts[label + 1], signed, factors)
+                    for k in range(count):
+                        code = beta.links[group + k, 1]
+                        value = lane(s0, k) + lane(s1, k) + lane(s2, k) + lane(s3, k)
+                        out[code >> 1, label] += (1 - 2 * (code & 1)) * value

@@ -1,4 +1,4 @@
-"""The CPU forms of kernels/same_spin.cu, spin.cu and density.cu, on the same tables.
+"""The CPU forms of kernels/same_spin.cu, spin.cu and the overlaps of density.cu.
 
 A matrix is passed as (flat array, row stride, column stride), so that one compiled form serves
 every view. Callers give each thread outputs of its own.
@@ -9,7 +9,7 @@ import numpy as np
 from fulqrum_gpu.devices.cpu_triangle import ROOT_TWO, Matrix, element
 from fulqrum_gpu.devices.simd import LANES, add_first, fma, lane, load, spread, zero
 from fulqrum_gpu.tables.bits import compiled, int64, leaf
-from fulqrum_gpu.tables.observables import SIDE, LabelGroups, LabelLists, Overlaps, RowLinks
+from fulqrum_gpu.tables.observables import LabelLists, Overlaps, RowLinks
 from fulqrum_gpu.tables.panels import Panels
 from fulqrum_gpu.tables.triangle import row_length, row_start
 
@@ -155,37 +155,3 @@ def overlaps(
                         total += lane(sums, c)
                     sign = 1 - 2 * ((members[i, 1] ^ members[j, 1]) & 1)
                     out[members[i, 1] >> 1, members[j, 1] >> 1] += sign * total
-
-
-@compiled
-def mixed_density(
-    groups: LabelGroups, links: RowLinks, bra: Matrix, ket: Matrix, out: np.ndarray, group: int
-) -> None:
-    """The alpha labels of one group."""
-    most = 4 * groups.heads[:, 2].max()
-    gathered, factors, at = np.empty(most * SIDE), np.zeros(most * SIDE), np.arange(most) * SIDE
-    sums, width = np.empty(SIDE * SIDE), np.count_nonzero(groups.labels[group] >= 0)
-    out_at, lengths = np.arange(SIDE) * SIDE, np.full(SIDE, SIDE)
-    for segment in np.flatnonzero(groups.heads[:, 0] == group):
-        first, n = groups.heads[segment, 1], 4 * groups.heads[segment, 2]
-        for item in range(len(links.heads)):
-            source, first_link, n_links = links.heads[item]
-            for e in range(n):
-                for label in range((width + 7) // 8 * 8):
-                    word = groups.words[first + (e >> 2), label & 7, e & 3, label >> 3]
-                    value = ket[0][source * ket[1] + max(word >> 1, 0)]
-                    gathered[e * SIDE + label] = value * ((word >= 0) * (1 - 2 * (word & 1)))
-            for k in range(n_links):
-                row = links.links[first_link + k, 0] * bra[1]
-                for e in range(n):
-                    factors[e * SIDE + k] = bra[0][row + groups.columns[4 * first + e]]
-            sums[:] = 0.0
-            for k in range(0, n_links, 8):
-                for c in range(0, width, LANES):
-                    _square(gathered, at, c, factors, at, k, int64(1), n, sums, out_at, k, c,
-                            lengths)  # fmt: skip
-            for k in range(n_links):
-                code = links.links[first_link + k, 1]
-                for label in range(width):
-                    value = (1 - 2 * (code & 1)) * sums[k * SIDE + label]
-                    out[code >> 1, groups.labels[group, label]] += value

@@ -34,11 +34,17 @@ def unpack(
     start: int,
     stop: int,
 ) -> None:
+    for i in range(start, stop):  # up to the diagonal, a row is stored as it is
+        lower, row = x[row_start(sign, top + i, i) + left :], out[0][i * out[1] :]
+        for j in range(min(columns, top + i - left)):
+            row[j] = scale * lower[j]
+        if 0 <= top + i - left < columns:
+            row[top + i - left] = scale * element(x, sign, top + i, top + i)
     for band in range(start, stop, _BAND):
-        for first in range(0, columns, _BAND):
-            for i in range(band, min(stop, band + _BAND)):
-                for j in range(first, min(columns, first + _BAND)):
-                    out[0][np.uint64(i * out[1] + j)] = scale * element(x, sign, top + i, left + j)
+        for j in range(max(0, top + band + 1 - left), columns):
+            at = row_start(sign, left + j, j) + top
+            for i in range(band, min(stop, band + _BAND, left + j - top)):
+                out[0][np.uint64(i * out[1] + j)] = sign * scale * x[np.uint64(at + i)]
 
 
 @leaf
