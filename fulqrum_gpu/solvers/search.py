@@ -17,10 +17,11 @@ from fulqrum_gpu.solvers.branch import Branch
 from fulqrum_gpu.solvers.start import add_traces
 
 _CLEAR_GAIN = 2.0  # times the energy that the roots gained outside the core
-_CLEAR_WEIGHT = 0.9  # of a root's leading determinant; a root with less has rivals outside the core
-# The largest share of a lower state that can go unnoticed: where the spectrum is crowded, and where
-# it is not and the search only stands in for the guard on a start.
+# The largest share of a lower state that can go unnoticed, where the spectrum is crowded and where
+# it is clear. Between the two it follows the weight of a root's leading determinant, since a root
+# that needs several determinants has rivals that the core can lack.
 _CROWDED_TRACE, _CLEAR_TRACE = 5e-4, 5e-2
+_CROWDED_WEIGHT, _CLEAR_WEIGHT = 0.5, 0.9
 _NOISE = 2.0  # about the norm of the mixture of core states
 _MARGIN = 0.01  # times the tolerance: a state closer than this to the highest root equals it
 _MOST_PRODUCTS = 1000
@@ -35,10 +36,11 @@ def trace_to_seek(branches: list[Branch], branch: Branch, top: float) -> float |
     gained = max((before - after for before, after in chain(*pairs)), default=np.inf)
     if count >= len(core.values) or core.values[count] - _CLEAR_GAIN * gained <= top:
         return _CROWDED_TRACE
-    leading = (np.max(b.core.read(x) ** 2, initial=0) for b in branches for x in b.vectors)
-    if min(leading) < _CLEAR_WEIGHT:
-        return _CROWDED_TRACE
-    return None if count else _CLEAR_TRACE
+    leading = min(np.max(b.core.read(x) ** 2, initial=0) for b in branches for x in b.vectors)
+    if count and leading >= _CLEAR_WEIGHT:
+        return None
+    traces = np.log([_CROWDED_TRACE, _CLEAR_TRACE])
+    return float(np.exp(np.interp(leading, [_CROWDED_WEIGHT, _CLEAR_WEIGHT], traces)))
 
 
 def search_below(
