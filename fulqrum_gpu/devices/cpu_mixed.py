@@ -50,6 +50,13 @@ def _list_links(tiles: Tiles, first: int, last: int) -> tuple[np.ndarray, np.nda
     return starts, links
 
 
+@compiled
+def _zero_factors(labels: int) -> np.ndarray:
+    """Eight for each label, which fill one cache line."""
+    room = np.zeros((labels + 1) * LANES)
+    return room[-room.ctypes.data // 8 % LANES :]
+
+
 @leaf
 def _load_signed(row: np.ndarray, signed: np.ndarray) -> None:
     """After a zero, each value and its negative."""
@@ -119,8 +126,7 @@ def mixed(
     heads, link_rows, term_starts, terms = items
     starts, links = _list_links(tiles, start // TILE, (stop + TILE - 1) // TILE)
     row_at, lengths = np.zeros(LANES, np.int64), np.empty(LANES, np.int64)
-    factors = np.empty((couplings.most_labels + 1) * LANES)
-    factors = factors[-factors.ctypes.data // 8 % LANES :]  # a label to a cache line
+    factors = _zero_factors(couplings.most_labels)
     signed, loaded = np.zeros(2 * widths[0] + 1), -1
     for item in range(len(heads)):
         row, the_pass, first, n_links = heads[item]
@@ -172,8 +178,7 @@ def mixed_density(
     stop: int,
 ) -> None:
     """The alpha labels [start, stop); `widths` are those of bra and ket."""
-    factors, signed = np.zeros((widths[0] + 1) * LANES), np.zeros(2 * widths[1] + 1)
-    factors = factors[-factors.ctypes.data // 8 % LANES :]
+    factors, signed = _zero_factors(widths[0]), np.zeros(2 * widths[1] + 1)
     for item in range(len(beta.heads)):
         source, first, n_links = beta.heads[item]
         _load_signed(ket[0][source * ket[1] :], signed)

@@ -4,10 +4,12 @@ A matrix is passed as (flat array, row stride, column stride), so that one compi
 every view. Callers give each thread outputs of its own.
 """
 
+from typing import Any
+
 import numpy as np
 
 from fulqrum_gpu.devices.cpu_triangle import ROOT_TWO, Matrix, element
-from fulqrum_gpu.devices.simd import LANES, add_first, fma, lane, load, spread, zero
+from fulqrum_gpu.devices.simd import LANES, add_to, fma, lane, load, spread, zero
 from fulqrum_gpu.tables.bits import compiled, int64, leaf
 from fulqrum_gpu.tables.observables import LabelLists, Overlaps, RowLinks
 from fulqrum_gpu.tables.panels import Panels
@@ -17,45 +19,43 @@ STRIP = 32  # columns that the same-spin kernels copy out and keep in cache
 
 
 @leaf
-def _square(
-    vectors: np.ndarray,
-    vector_at: np.ndarray,
-    vector_base: int,
-    factors: np.ndarray,
-    factor_at: np.ndarray,
-    factor_base: int,
-    factor_stride: int,
-    n: int,
-    out: np.ndarray,
-    out_at: np.ndarray,
-    out_first: int,
-    out_base: int,
-    lengths: np.ndarray,
-) -> None:
-    """An 8 x 8 product: for i < 8 and c < 8 with out_base + c < lengths[out_first + i],
+def _add_row(sums: np.ndarray, row: int, column: int, value: Any) -> None:
+    if row >= 0:
+        add_to(sums, row * STRIP + column, value)
 
-    out[out_at[out_first + i] + out_base + c] += sum over k < n of
-        vectors[vector_at[k] + vector_base + c] factors[factor_at[k] + factor_base + i stride]
-    """
+
+@leaf
+def _square(
+    strip: np.ndarray,
+    source_at: np.ndarray,
+    fragments: np.ndarray,
+    factor_at: np.ndarray,
+    n: int,
+    rows: np.ndarray,
+    tile: int,
+    column: int,
+    sums: np.ndarray,
+) -> None:
+    """Add to 8 columns of `sums` the product of a tile of 8 `rows` of a panel with n sources."""
     s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = zero()
     for k in range(n):
-        v, at = load(vectors, vector_at[k] + vector_base), factor_at[k] + factor_base
-        s0 = fma(v, spread(factors, at), s0)
-        s1 = fma(v, spread(factors, at + factor_stride), s1)
-        s2 = fma(v, spread(factors, at + 2 * factor_stride), s2)
-        s3 = fma(v, spread(factors, at + 3 * factor_stride), s3)
-        s4 = fma(v, spread(factors, at + 4 * factor_stride), s4)
-        s5 = fma(v, spread(factors, at + 5 * factor_stride), s5)
-        s6 = fma(v, spread(factors, at + 6 * factor_stride), s6)
-        s7 = fma(v, spread(factors, at + 7 * factor_stride), s7)
-    add_first(out, out_at[out_first] + out_base, lengths[out_first] - out_base, s0)
-    add_first(out, out_at[out_first + 1] + out_base, lengths[out_first + 1] - out_base, s1)
-    add_first(out, out_at[out_first + 2] + out_base, lengths[out_first + 2] - out_base, s2)
-    add_first(out, out_at[out_first + 3] + out_base, lengths[out_first + 3] - out_base, s3)
-    add_first(out, out_at[out_first + 4] + out_base, lengths[out_first + 4] - out_base, s4)
-    add_first(out, out_at[out_first + 5] + out_base, lengths[out_first + 5] - out_base, s5)
-    add_first(out, out_at[out_first + 6] + out_base, lengths[out_first + 6] - out_base, s6)
-    add_first(out, out_at[out_first + 7] + out_base, lengths[out_first + 7] - out_base, s7)
+        v, at = load(strip, source_at[k] + column), factor_at[k] + 32 * tile
+        s0 = fma(v, spread(fragments, at), s0)
+        s1 = fma(v, spread(fragments, at + 4), s1)
+        s2 = fma(v, spread(fragments, at + 8), s2)
+        s3 = fma(v, spread(fragments, at + 12), s3)
+        s4 = fma(v, spread(fragments, at + 16), s4)
+        s5 = fma(v, spread(fragments, at + 20), s5)
+        s6 = fma(v, spread(fragments, at + 24), s6)
+        s7 = fma(v, spread(fragments, at + 28), s7)
+    _add_row(sums, rows[8 * tile], column, s0)
+    _add_row(sums, rows[8 * tile + 1], column, s1)
+    _add_row(sums, rows[8 * tile + 2], column, s2)
+    _add_row(sums, rows[8 * tile + 3], column, s3)
+    _add_row(sums, rows[8 * tile + 4], column, s4)
+    _add_row(sums, rows[8 * tile + 5], column, s5)
+    _add_row(sums, rows[8 * tile + 6], column, s6)
+    _add_row(sums, rows[8 * tile + 7], column, s7)
 
 
 @compiled
@@ -75,7 +75,6 @@ def same_spin(
     strip, sums = np.empty(heights[0] * STRIP), np.empty(heights[1] * STRIP)
     most = 4 * heads[:, 1].max()
     source_at, factor_at = np.empty(most, np.int64), np.empty(most, np.int64)
-    out_at, lengths = np.empty(rows.shape[1], np.int64), np.empty(rows.shape[1], np.int64)
     for left in range(start, stop, STRIP):
         width = min(STRIP, stop - left)
         _strip(x, heights[0], left, width, strip)
@@ -85,12 +84,10 @@ def same_spin(
             for k in range(n):
                 source_at[k] = sources[first + k] * STRIP
                 factor_at[k] = 32 * (heads[panel, 3] + (k >> 2) * tiles) + (k & 3)
-            for i in range(8 * tiles):
-                out_at[i], lengths[i] = rows[panel, i] * STRIP, STRIP * (rows[panel, i] >= 0)
-            for j in range(tiles):
+            outputs = rows[panel]
+            for tile in range(tiles):
                 for c in range(0, width, LANES):
-                    _square(strip, source_at, c, fragments, factor_at, 32 * j, int64(4), n,
-                            sums, out_at, 8 * j, c, lengths)  # fmt: skip
+                    _square(strip, source_at, fragments, factor_at, n, outputs, tile, c, sums)
         for row in range(heights[1]):
             for c in range(width):
                 y[0][np.uint64(row * y[1] + (left + c) * y[2])] += sums[row * STRIP + c]

@@ -55,9 +55,10 @@ class Iteration:
                     return self._facts(), why
             missed = searching and self._search()
             if not missed:
-                facts = self._facts() | dict.fromkeys(("converged", "searched"), missed is not None)
+                finished = missed is not None
+                facts = self._facts() | {"converged": finished, "searched": finished}
                 self._save(facts)
-                return facts, _UNSEARCHED if missed is None else None
+                return facts, None if finished else _UNSEARCHED
 
     def _converge(self, branch: Branch) -> str | None:
         """Why its roots have not converged, or None."""
