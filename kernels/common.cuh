@@ -41,6 +41,19 @@ __device__ __forceinline__ void mma(double (&c)[4], double a0, double a1, double
 #endif
 }
 
+// Two such products at once: a[0], a[1] with b.x, and a[2], a[3] with b.y.
+__device__ __forceinline__ void mma(double (&c)[4], const double (&a)[4], double2 b) {
+#if MMA_FORM == 90
+    asm("mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64"
+        " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+        : "+d"(c[0]), "+d"(c[1]), "+d"(c[2]), "+d"(c[3])
+        : "d"(a[0]), "d"(a[1]), "d"(a[2]), "d"(a[3]), "d"(b.x), "d"(b.y));
+#else
+    mma(c, a[0], a[1], b.x);
+    mma(c, a[2], a[3], b.y);
+#endif
+}
+
 // -value where bit 31 of `bits` is set; an integer operation, which leaves the FP64 units free.
 __device__ __forceinline__ double signed_by(double value, unsigned bits) {
     return __hiloint2double(__double2hiint(value) ^ (bits & 0x80000000u), __double2loint(value));
@@ -61,22 +74,27 @@ __device__ __forceinline__ double load_shared(unsigned address) {
     return value;
 }
 
+__device__ __forceinline__ double2 load_shared_pair(unsigned address) {
+    double2 pair;
+    asm volatile("ld.shared.v2.f64 {%0, %1}, [%2];" : "=d"(pair.x), "=d"(pair.y) : "r"(address));
+    return pair;
+}
+
 // Copies from global to shared memory that run in the background from sm_80 on. A pair must be
 // aligned to 16 bytes. After the wait, all but the last PENDING committed groups have arrived.
-__device__ __forceinline__ void copy_one(bool wanted, double* to, const double* from) {
+__device__ __forceinline__ void copy_one(unsigned to, const double* from) {
 #if MMA_FORM
-    asm volatile("{ .reg .pred p; setp.ne.s32 p, %0, 0; @p cp.async.ca.shared.global [%1], [%2], 8; }"
-                 : : "r"((int)wanted), "r"(shared_address(to)), "l"(from) : "memory");
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 8;" : : "r"(to), "l"(from) : "memory");
 #else
-    if (wanted) *to = *from;
+    asm volatile("st.shared.f64 [%0], %1;" : : "r"(to), "d"(__ldg(from)) : "memory");
 #endif
 }
-__device__ __forceinline__ void copy_two(bool wanted, double* to, const double* from) {
+__device__ __forceinline__ void copy_two(unsigned to, const double* from) {
 #if MMA_FORM
-    asm volatile("{ .reg .pred p; setp.ne.s32 p, %0, 0; @p cp.async.cg.shared.global [%1], [%2], 16; }"
-                 : : "r"((int)wanted), "r"(shared_address(to)), "l"(from) : "memory");
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" : : "r"(to), "l"(from) : "memory");
 #else
-    if (wanted) *(double2*)to = *(const double2*)from;
+    const double2 pair = __ldg((const double2*)from);
+    asm volatile("st.shared.v2.f64 [%0], {%1, %2};" : : "r"(to), "d"(pair.x), "d"(pair.y) : "memory");
 #endif
 }
 __device__ __forceinline__ void commit_copies() {

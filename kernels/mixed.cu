@@ -9,9 +9,13 @@
 //
 // Where y is a triangle, its rows differ in length. Links are taken longest row first, and each
 // group of 8 drops out at the tile where its rows end.
+//
+// An FP64 tensor-core instruction holds up the other instructions of its scheduler, so their times
+// add. The loops are written for the fewest instructions.
 
-constexpr unsigned WINDOW = 0x7fff;  // columns in a window; as a column it means "no link"
+constexpr unsigned WINDOW = 0x7fff;  // source columns that a word can name
 constexpr int TILE = 16;
+constexpr bool TENSOR_CORES = MMA_FORM;  // without them, special cases only slow the compiler
 constexpr int FILL_DEPTH = 16;  // labels that a thread loads at once while filling G
 
 struct alignas(16) Link { double* row; int length; unsigned term; };  // its output, and first term
@@ -68,67 +72,100 @@ __device__ __forceinline__ void fill(double* G, int labels, int count, const Lin
     }
 }
 
-struct Quad {
+// The quad that is next; it loads while the products of the one before run.
+struct Cursor {
+    const Quads& quads;
+    int quad;
     uint4 words, labels;
     int2 end;
 
-    __device__ __forceinline__ Quad(const Quads& quads, int quad)
-        : words(__ldg(quads.words + (i64)quad * WARP)), labels(__ldg(quads.labels + (i64)quad * 4)),
-          end(__ldg(quads.ends + quad)) {}
+    __device__ __forceinline__ void load() {
+        words = load_now(quads.words + (i64)quad * WARP);
+        labels = load_now(quads.labels + (i64)quad * 4);
+        end = __ldg(quads.ends + quad);
+    }
+
+    // The compiler would move a plain load down to its first use.
+    static __device__ __forceinline__ uint4 load_now(const uint4* from) {
+        uint4 v;
+        asm volatile("ld.global.nc.v4.u32 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w) : "l"(from));
+        return v;
+    }
 };
 
-// The quads [quad, stop), which are whole tiles. G is this lane's address in shared memory.
+// The amplitude that the low half of `word` names, without its sign, or zero.
+__device__ __forceinline__ double gather(const double* window, unsigned word) {
+    double value;
+    asm volatile("{ .reg .pred p; .reg .b64 a; setp.ne.u32 p, %2, 0; mad.wide.u32 a, %2, 4, %1;"
+                 " mov.f64 %0, 0d0000000000000000; @p ld.global.nc.f64 %0, [a + -8]; }"
+                 : "=d"(value) : "l"(window), "r"(word & 0xfffe));
+    return value;
+}
+
+// The first STEPS steps of the next quad, of which `steps` or all are real. G is this lane's
+// address in shared memory.
+template <int STEPS, int T>
+__device__ __forceinline__ void multiply(double (&sums)[T][4], int steps, Cursor& next, unsigned G,
+                                         unsigned stride, const double* source) {
+    const uint4 w = next.words;
+    const unsigned word[8] = {w.x, w.x >> 16, w.y, w.y >> 16, w.z, w.z >> 16, w.w, w.w >> 16};
+    const unsigned label[4] = {next.labels.x, next.labels.y, next.labels.z, next.labels.w};
+    double d[2 * STEPS];
+#pragma unroll
+    for (int i = 0; i < 2 * STEPS; ++i)
+        d[i] = gather(MIXED_WINDOWS ? source + (label[i / 2] >> 16) * WINDOW : source, word[i]);
+#pragma unroll
+    for (int i = 0; i < 2 * STEPS; ++i)  // the shift and the sum make one instruction
+        d[i] = __hiloint2double(__double2hiint(d[i]) + (word[i] << 31), __double2loint(d[i]));
+    ++next.quad;
+    next.load();
+#pragma unroll
+    for (int s = 0; s < STEPS; ++s) {
+        if (!TENSOR_CORES && s >= steps) break;
+        const unsigned at = G + (MIXED_WINDOWS ? label[s] & 0xffff : label[s]) * stride;
+#pragma unroll
+        for (int j = 0; j < T; ++j) mma(sums[j], d[2 * s], d[2 * s + 1], load_shared(at + 32 * j));
+    }
+}
+
+// Adds a tile of 8 links; unless WHOLE, their rows may end in it or before it.
+template <bool WHOLE>
+__device__ __forceinline__ void put(const double (&sums)[4], const Link* links, int column) {
+#pragma unroll
+    for (int e = 0; e < 2; ++e) {
+        const Link link = load_link(links + 2 * lane_t() + e);
+        double* out = link.row + (unsigned)column;
+        if (WHOLE || column < link.length) {
+            add(out, sums[e]);
+            if (WHOLE || column + 8 < link.length) add(out + 8, sums[2 + e]);
+        }
+    }
+}
+
+// The quads [quad, stop), which are whole tiles.
 template <int T>
 __device__ __forceinline__ void sweep(unsigned G, unsigned stride, const Link* links,
                                       const Quads& quads, int quad, int stop, const double* source) {
-    Quad next(quads, quad);  // loads while this one's gathers and products run
+    Cursor next{quads, quad};
+    next.load();
+    const int g = pinned((unsigned)lane_g()), whole = links[8 * T - 8].length / TILE;
 #pragma unroll 1
-    while (quad < stop) {
+    while (next.quad < stop) {
         double sums[T][4] = {};
-        int2 end;
+        const int tile = next.end.x, column = tile * TILE + g;
+        int steps = next.end.y;
 #pragma unroll 1
-        do {
-            const unsigned word[4] = {next.words.x, next.words.y, next.words.z, next.words.w};
-            const unsigned label[4] = {next.labels.x, next.labels.y, next.labels.z, next.labels.w};
-            double top[4], bottom[4];
-            unsigned rest[4];  // the label and the two signs, in one register
+        for (; steps > (TENSOR_CORES ? 2 : 0); steps -= 4) multiply<4>(sums, steps, next, G, stride, source);
+        if (TENSOR_CORES && steps > 0) multiply<2>(sums, steps, next, G, stride, source);
+        if (TENSOR_CORES && tile < whole) {
 #pragma unroll
-            for (int s = 0; s < 4; ++s) {
-                const double* window = pinned(source + (i64)(label[s] >> 16) * WINDOW);
-                const unsigned a0 = word[s] & WINDOW, a1 = word[s] >> 16 & WINDOW;
-                top[s] = a0 != WINDOW ? __ldg(window + a0) : 0.0;
-                bottom[s] = a1 != WINDOW ? __ldg(window + a1) : 0.0;
-                rest[s] = (word[s] & 0x80008000u) | (label[s] & ~0x80008000u);
-            }
-            end = next.end;
-            next = Quad(quads, ++quad);
+            for (int j = 0; j < T - 1; ++j) put<true>(sums[j], links + 8 * j, column);
+        } else {
 #pragma unroll
-            for (int s = 0; s < 4; ++s) {
-                top[s] = signed_by(top[s], rest[s] << 16);
-                bottom[s] = signed_by(bottom[s], rest[s]);
-                rest[s] = G + (rest[s] & WINDOW) * stride;
-            }
-#pragma unroll
-            for (int s = 0; s < 4; ++s) {
-                if (s == 0 || s < end.y) {
-#pragma unroll
-                    for (int j = 0; j < T; ++j)
-                        mma(sums[j], top[s], bottom[s], load_shared(rest[s] + 32 * j));
-                }
-            }
-        } while (end.y > 4);
-        const int column = end.x * TILE + lane_g();
-#pragma unroll
-        for (int j = 0; j < T; ++j) {
-#pragma unroll
-            for (int e = 0; e < 2; ++e) {
-                const Link link = load_link(links + 8 * j + 2 * lane_t() + e);
-                if (column < link.length) {
-                    add(link.row + column, sums[j][e]);
-                    if (column + 8 < link.length) add(link.row + column + 8, sums[j][2 + e]);
-                }
-            }
+            for (int j = 0; j < T - 1; ++j) put<false>(sums[j], links + 8 * j, column);
         }
+        put<false>(sums[T - 1], links + 8 * T - 8, column);
     }
 }
 
@@ -139,6 +176,7 @@ __device__ __forceinline__ int cut(const Quads& quads, int start, int stop, int 
 }
 
 // The loader sets MIXED_LINKS and MIXED_THREADS: more links an item take more registers a thread.
+// MIXED_WINDOWS says whether x has more columns than one window.
 extern "C" __global__ void __launch_bounds__(MIXED_THREADS, 1)
 mixed(const int4* items, const int* link_rows, const int* term_starts, const int* terms,
       const int2* passes, const double* integrals, i64 integral_stride, const int2* spans,

@@ -3,133 +3,138 @@
 // A block of four warps takes a run of panels and 128 columns, which lie along the long side of the
 // product. The steps of the run form one stream, whose operands are copied to shared memory several
 // steps ahead, so no load is waited for, even where one panel ends and the next begins. Blocks run
-// through all panels for one chunk of columns before the next, so that this chunk stays in L2.
+// through all panels for two chunks of columns before the next two, so that those stay in L2 and a
+// panel comes from DRAM once for both.
 
-constexpr int PANEL_ROWS = 32;
-constexpr int COLUMNS = 4 * WARP;
+constexpr int PANEL_ROWS = 48, TALLEST = PANEL_ROWS / 8;
+constexpr int COLUMNS = 4 * WARP, CHUNKS = 2;
 constexpr int STAGES = 4;
+constexpr int CREW = COLUMNS / 8;  // threads that copy one source and one fragment of each step
 
 // Rows are padded so that the lanes of a fragment fall in different banks.
-struct alignas(16) Step { double x[4][COLUMNS + 4], fragments[PANEL_ROWS * 4]; };
+struct alignas(16) Step { double x[8][COLUMNS + 2], fragments[TALLEST][64]; };
 
-struct alignas(16) Order { const double* source; int fragment, size; };  // size 0: no such step
-
-struct Shared {
-    Step ring[STAGES];
-    Order orders[4][WARP];  // of each warp's next steps
-    int4 heads[WARP];       // first step, steps, fragments a step, first fragment
-    const int* sources;
-    const double* x;
-    i64 x_stride;
-    int panels;
-};
-
-// Lane i prepares step `first` + i of the run; warp w takes source w of each step.
-__device__ __forceinline__ void prepare(Shared& shared, int first) {
-    const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
-    const int step = shared.heads[0].x + first + lane;
-    int panel = 0;
-    while (panel + 1 < shared.panels && shared.heads[panel + 1].x <= step) ++panel;
-    const int4 head = shared.heads[panel];
-    Order order{};
-    if (step < head.x + head.y)
-        order = {shared.x + __ldg(shared.sources + 4 * (i64)step + warp) * shared.x_stride,
-                 head.w + (step - head.x) * head.z, head.z * WARP};
-    __syncwarp();
-    shared.orders[warp][lane] = order;
-    __syncwarp();
+// Row strides are given in bytes and 32 bits, which makes this one instruction.
+template <class T> __device__ __forceinline__ T* row_at(T* matrix, unsigned row, unsigned stride) {
+    return (T*)((const char*)matrix + (unsigned long long)row * stride);
 }
 
-// Copies the steps of a run in turn. A lane takes pairs of columns where the rows are aligned.
+// Copies the steps of a run in turn. All addresses are this thread's own.
 struct Feed {
-    const double* fragments;
-    int column, room;
-    bool pairs;
-    unsigned step = 0;
+    const int2* orders;  // source, and fragment or -1
+    const double *x, *fragments;
+    unsigned x_stride, to_x, to_fragment;
+    bool pairs;  // whether the chunk is whole and its rows are aligned
+    int room, steps;
+    int2 order;
 
-    __device__ __forceinline__ void next(Shared& shared) {
-        if (step % WARP == 0) prepare(shared, step);
-        const Order order = shared.orders[threadIdx.x / WARP][step % WARP];
-        Step& slot = shared.ring[step++ % STAGES];
-        double* to = slot.x[threadIdx.x / WARP] + column;
-        const double* from = order.source + column;
-        const int left = order.size ? room : 0;
-        if (pairs) {
+    // `slot` is a step's offset in the ring.
+    __device__ __forceinline__ void next(unsigned slot) {
+        if (steps > 0) {
+            const double* from = row_at(x, order.x, x_stride);
+            if (pairs) {
 #pragma unroll
-            for (int i = 0; i < COLUMNS; i += 2 * WARP) copy_two(i < left, to + i, from + i);
-        } else {
+                for (int i = 0; i < COLUMNS; i += 2 * CREW) copy_two(slot + to_x + 8 * i, from + i);
+            } else {
 #pragma unroll
-            for (int i = 0; i < COLUMNS; i += WARP) copy_one(i < left, to + i, from + i);
+                for (int i = 0; i < COLUMNS; i += CREW)
+                    if (i < room) copy_one(slot + to_x + 8 * i, from + i);
+            }
+            if (order.y >= 0) {
+#pragma unroll
+                for (int i = 0; i < 64; i += 2 * CREW)
+                    copy_two(slot + to_fragment + 8 * i, fragments + 64 * (i64)order.y + i);
+            }
+            order = __ldg(orders += 8);
+            --steps;
         }
-        copy_two(2 * threadIdx.x < order.size, slot.fragments + 2 * threadIdx.x,
-                 fragments + (i64)order.fragment * WARP);
         commit_copies();
     }
 };
 
-template <int T>
-__device__ __forceinline__ void multiply(Feed& feed, Shared& shared, int steps, int row, double* y,
-                                         i64 y_stride, int width) {
-    const int g = lane_g(), t = lane_t(), lane = threadIdx.x % WARP;
-    double sums[2][T][4] = {};
-#pragma unroll 1
-    do {
-        wait_for_copies<STAGES - 2>();
-        __syncthreads();
-        feed.next(shared);
-        const Step& slot = shared.ring[feed.step % STAGES];
-        const double* x = slot.x[t] + threadIdx.x - lane + g;
-        const double a[4] = {x[0], x[8], x[16], x[24]};
+// Adds sum[i] to out[8 i], where that is one of the `room` columns from `out` on.
+__device__ __forceinline__ void put(const double (&sum)[4], double* out, bool whole, int room) {
+    if (whole) {
+        // Lanes take their columns in an order that lets each addition fill whole sectors of L2.
+        const bool late = (unsigned)(i64)out % 64 < 8 * lane_g();
+        double* body = late ? out : out + 8;
 #pragma unroll
-        for (int j = 0; j < T; ++j) {
-            const double b = slot.fragments[j * WARP + lane];
-            mma(sums[0][j], a[0], a[1], b);
-            mma(sums[1][j], a[2], a[3], b);
-        }
-    } while (--steps);
+        for (int i = 0; i < 3; ++i) add(body + 8 * i, late ? sum[i] : sum[i + 1]);
+        add(late ? out + 24 : out, late ? sum[3] : sum[0]);
+    } else {
 #pragma unroll
-    for (int j = 0; j < T; ++j) {
-#pragma unroll
-        for (int e = 0; e < 2; ++e) {
-            const int mine = __shfl_sync(ALL_LANES, row, 8 * j + 2 * t + e);
-            if (mine < 0) continue;
-            double* out = y + mine * y_stride;
-            // Lanes take their columns in an order that lets each addition fill whole sectors of L2.
-            const bool late = ((unsigned)(i64)out / 8 % 8 + g) & 8;
-            const double sum[4] = {sums[0][j][e], sums[0][j][2 + e], sums[1][j][e], sums[1][j][2 + e]};
-#pragma unroll
-            for (int i = 0; i < 4; ++i) {
-                const int column = g + 8 * (late ? i : (i + 1) % 4);
-                if (column < width) add(out + column, late ? sum[i] : sum[(i + 1) % 4]);
-            }
-        }
+        for (int i = 0; i < 4 && 8 * i < room; ++i) add(out + 8 * i, sum[i]);
     }
 }
 
-// `run` is at most 32 panels.
-extern "C" __global__ void __launch_bounds__(COLUMNS, 4)
-same_spin(const int4* heads, int panels, int run, const int* rows, const int* sources,
+extern "C" __global__ void __launch_bounds__(COLUMNS, 3)
+same_spin(const int4* heads, int panels, int run, const int2* rows, const int2* orders,
           const double* fragments, const double* x, i64 x_stride, double* y, i64 y_stride,
           int columns, int y0) {
-    __shared__ Shared shared;
-    const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
-    const int first = blockIdx.x * run, count = min(run, panels - first);
-    const int left = (blockIdx.y + y0) * COLUMNS, width = min(COLUMNS, columns - left);
-    if (threadIdx.x < count) shared.heads[lane] = __ldg(heads + first + lane);
-    if (threadIdx.x == 0)
-        shared.sources = sources, shared.x = x + left, shared.x_stride = x_stride, shared.panels = count;
-    __syncthreads();
-    const bool pairs = (((i64)x / 8 | x_stride | width) & 1) == 0;
-    Feed feed{pinned(fragments + 2 * threadIdx.x), lane << pairs, width - (lane << pairs), pairs};
+    __shared__ Step ring[STAGES];
+    constexpr unsigned LAST_SLOT = (STAGES - 1) * sizeof(Step);
+    const int lane = threadIdx.x % WARP, warp = __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0);
+    const int first = blockIdx.x / CHUNKS * run, last = min(first + run, panels) - 1;
+    const int left = ((blockIdx.y + y0) * CHUNKS + blockIdx.x % CHUNKS) * COLUMNS;
+    const int width = min(COLUMNS, columns - left);
+    if (width <= 0) return;
+
+    int4 head = __ldg(heads + first);  // first step, sources, fragments a step, first fragment
+    const int4 final = __ldg(heads + last);
+    const bool pairs = (((i64)x / 8 | x_stride) & 1) == 0 && width == COLUMNS;
+    const int crew = threadIdx.x / CREW, member = threadIdx.x % CREW;
+    orders += 8 * (i64)head.x + crew;
+    Feed feed{orders, pinned(x + left + (member << pairs)), pinned(fragments + 2 * member),
+              (unsigned)(8 * x_stride), pinned(shared_address(ring[0].x[crew] + (member << pairs))),
+              pinned(shared_address(ring[0].fragments[crew % TALLEST] + 2 * member)),
+              pairs, width - member, final.x + (final.y + 7) / 8 - head.x, __ldg(orders)};
+    unsigned slot = 0;
 #pragma unroll 1
-    for (int stage = 1; stage < STAGES; ++stage) feed.next(shared);
-    rows += (i64)first * PANEL_ROWS + lane;
-    for (int panel = 0; panel < count; ++panel) {
-        const int row = __ldg(rows + panel * PANEL_ROWS);
-        const int4 head = shared.heads[panel];
-        with_count<PANEL_ROWS / 8>(head.z, [&](auto count) {
-            multiply<decltype(count)::value>(feed, shared, head.y, row, y + left + WARP * warp,
-                                             y_stride, width - WARP * warp);
+    for (; slot < LAST_SLOT; slot += sizeof(Step)) feed.next(slot);
+
+    const int column = WARP * warp + lane_g();
+    const unsigned my_x = pinned(shared_address(ring[0].x[2 * lane_t()] + column));
+    const unsigned my_fragment = pinned(shared_address(ring[0].fragments[0] + 2 * lane));
+    y = pinned(y + left + column);
+    rows += min(lane, PANEL_ROWS / 2 - 1);
+#pragma unroll 1
+    for (int panel = first; panel <= last; ++panel) {
+        const int2 two_rows = __ldg(rows + (i64)panel * (PANEL_ROWS / 2));
+        const int tall = head.z;
+        int sources = head.y;
+        head = __ldg(heads + min(panel + 1, last));
+        with_count<TALLEST>(tall, [&](auto count) {
+            constexpr int T = decltype(count)::value;
+            double sums[T][2][4] = {};
+#pragma unroll 1
+            do {
+                wait_for_copies<STAGES - 2>();
+                __syncthreads();
+                feed.next(slot);
+                slot = slot == LAST_SLOT ? 0 : slot + sizeof(Step);
+                double a[2][4];
+#pragma unroll
+                for (int i = 0; i < 8; ++i) {
+                    const int half = i / 4, source = i / 2 % 2, offset = 16 * half + 8 * (i % 2);
+                    a[half][i % 4] = load_shared(my_x + slot + source * sizeof(ring->x[0]) + 8 * offset);
+                }
+#pragma unroll
+                for (int j = 0; j < T; ++j) {
+                    const double2 b = load_shared_pair(my_fragment + slot + j * sizeof(ring->fragments[0]));
+                    mma(sums[j][0], a[0], b);
+                    mma(sums[j][1], a[1], b);
+                }
+            } while ((sources -= 8) > 0);
+#pragma unroll
+            for (int j = 0; j < T; ++j) {
+#pragma unroll
+                for (int e = 0; e < 2; ++e) {
+                    const int row = __shfl_sync(ALL_LANES, e ? two_rows.y : two_rows.x, 4 * j + lane_t());
+                    if (j < T - 1 || row >= 0)
+                        put({sums[j][0][e], sums[j][0][2 + e], sums[j][1][e], sums[j][1][2 + e]},
+                            row_at(y, row, 8 * y_stride), width == COLUMNS, width - column);
+                }
+            }
         });
     }
 }

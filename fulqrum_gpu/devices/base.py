@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fulqrum_gpu.tables.diagonal import Diagonal
+from fulqrum_gpu.tables.merging import PanelCosts
 from fulqrum_gpu.tables.mixed import Couplings, Items, MixedShape, Tiles
 from fulqrum_gpu.tables.observables import LabelGroups, LabelLists, Overlaps, RowLinks
 from fulqrum_gpu.tables.panels import Panels
@@ -32,6 +33,7 @@ class Device(ABC):
     description: str
     kernels: str
     xp: Any  # numpy or cupy
+    panel_costs: PanelCosts | None = None  # None: multiplying zeros never pays
 
     # Memory
 
@@ -113,6 +115,9 @@ class Device(ABC):
     @abstractmethod
     def mixed_shape(self, links: float) -> MixedShape:
         """The limits of the mixed-spin kernel that suits items of about `links` links."""
+
+    def preload(self, couplings: Couplings, columns: int) -> None:  # noqa: B027
+        """Load the code that a solve will run, on source rows of this length."""
 
     @abstractmethod
     def mixed(

@@ -38,10 +38,9 @@ def _list_links(tiles: Tiles, first: int, last: int) -> tuple[np.ndarray, np.nda
                 for step in range(steps):
                     for t in range(4):
                         word = int64(words[quad + step // 4, 4 * g + t, step % 4, half])
-                        if word != WINDOW:
+                        if word:
                             label = int64(labels[quad + step // 4, t, step % 4])
-                            column = (label >> 16) * WINDOW + (word & WINDOW)
-                            place = 2 * column + 1 + (word >> 15)
+                            place = 2 * (label >> 16) * WINDOW + word - 1
                             links[at] = LANES * (label & 0xFFFF) << 32 | place
                             at += _SIDE
                 end = max(end, at - i)

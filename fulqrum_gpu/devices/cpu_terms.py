@@ -39,15 +39,15 @@ def _square(
     """Add to 8 columns of `sums` the product of a tile of 8 `rows` of a panel with n sources."""
     s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = zero()
     for k in range(n):
-        v, at = load(strip, source_at[k] + column), factor_at[k] + 32 * tile
+        v, at = load(strip, source_at[k] + column), factor_at[k] + 64 * tile
         s0 = fma(v, spread(fragments, at), s0)
-        s1 = fma(v, spread(fragments, at + 4), s1)
-        s2 = fma(v, spread(fragments, at + 8), s2)
-        s3 = fma(v, spread(fragments, at + 12), s3)
-        s4 = fma(v, spread(fragments, at + 16), s4)
-        s5 = fma(v, spread(fragments, at + 20), s5)
-        s6 = fma(v, spread(fragments, at + 24), s6)
-        s7 = fma(v, spread(fragments, at + 28), s7)
+        s1 = fma(v, spread(fragments, at + 8), s1)
+        s2 = fma(v, spread(fragments, at + 16), s2)
+        s3 = fma(v, spread(fragments, at + 24), s3)
+        s4 = fma(v, spread(fragments, at + 32), s4)
+        s5 = fma(v, spread(fragments, at + 40), s5)
+        s6 = fma(v, spread(fragments, at + 48), s6)
+        s7 = fma(v, spread(fragments, at + 56), s7)
     _add_row(sums, rows[8 * tile], column, s0)
     _add_row(sums, rows[8 * tile + 1], column, s1)
     _add_row(sums, rows[8 * tile + 2], column, s2)
@@ -71,19 +71,19 @@ def same_spin(
     panels: Panels, x: Matrix, y: Matrix, heights: tuple[int, int], start: int, stop: int
 ) -> None:
     """The columns [start, stop); `heights` are those of x and y."""
-    heads, rows, sources, fragments, _ = panels
+    heads, rows, orders, fragments, _ = panels
     strip, sums = np.empty(heights[0] * STRIP), np.empty(heights[1] * STRIP)
-    most = 4 * heads[:, 1].max()
+    most = heads[:, 1].max()
     source_at, factor_at = np.empty(most, np.int64), np.empty(most, np.int64)
     for left in range(start, stop, STRIP):
         width = min(STRIP, stop - left)
         _strip(x, heights[0], left, width, strip)
         sums[:] = 0.0
         for panel in range(len(heads)):
-            first, n, tiles = 4 * heads[panel, 0], 4 * heads[panel, 1], heads[panel, 2]
+            first, n, tiles = 8 * heads[panel, 0], heads[panel, 1], heads[panel, 2]
             for k in range(n):
-                source_at[k] = sources[first + k] * STRIP
-                factor_at[k] = 32 * (heads[panel, 3] + (k >> 2) * tiles) + (k & 3)
+                source_at[k] = orders[first + k, 0] * STRIP
+                factor_at[k] = 64 * (heads[panel, 3] + (k >> 3) * tiles) + (k & 7)
             outputs = rows[panel]
             for tile in range(tiles):
                 for c in range(0, width, LANES):

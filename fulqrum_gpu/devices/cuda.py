@@ -12,13 +12,15 @@ from fulqrum_gpu.devices import cuda_kernels
 from fulqrum_gpu.devices.base import Array, Device, Lane
 from fulqrum_gpu.devices.cuda_kernels import FORMS, best_form, launch_rows, load_kernel
 from fulqrum_gpu.tables.diagonal import Diagonal
-from fulqrum_gpu.tables.mixed import Couplings, Items, MixedShape, Tiles, shared_bytes
+from fulqrum_gpu.tables.merging import PanelCosts
+from fulqrum_gpu.tables.mixed import WINDOW, Couplings, Items, MixedShape, Tiles, shared_bytes
 from fulqrum_gpu.tables.observables import STRETCH, LabelGroups, LabelLists, Overlaps, RowLinks
 from fulqrum_gpu.tables.panels import Panels
 from fulqrum_gpu.tables.triangle import side
 
 SLAB_BYTES = 1 << 27  # each of the two transposed slabs of the alpha term
-STEPS_PER_BLOCK, PANELS_PER_BLOCK = 48, 8  # of the same-spin term: about, and at most
+STEPS_PER_BLOCK = 32  # of the same-spin term, about
+_COLUMNS, _CHUNKS = 128, 2  # as in same_spin.cu
 MIXED_THREADS = 128  # in a block, unless shared memory leaves room for too few such blocks
 TILES_PER_WARP, TILES_PER_BLOCK = 16, 384  # at most
 _STATIC_SHARED = 2560  # the mixed kernel's own, and what the driver reserves for a block
@@ -26,6 +28,13 @@ _THREADS = 256
 _GROUP = 8  # vectors that `dots` and `combine` take at once
 _LEAST_KEPT = 1 << 16
 _HEIGHT = 4  # rows that a block of `precondition` takes
+_SOLVER_KERNELS = {  # one from each file
+    "same_spin": "same_spin",
+    "diagonal": "precondition",
+    "vectors": "dots",
+    "triangle": "fold",
+    "spin": "spin_flips",
+}
 
 
 def _blocks(n: int, size: int) -> int:
@@ -39,13 +48,15 @@ def _matrix(array: Array) -> tuple[Array, int]:
 def slab_width(strings: int, width: int) -> int:
     """How many rows of a block with `strings` columns are transposed at a time."""
     fitting = SLAB_BYTES // (8 * max(strings, 1))
-    return min(fitting // 128 * 128 or 32, 32 * _blocks(width, 32))
+    return min(fitting // _COLUMNS * _COLUMNS or 32, 32 * _blocks(width, 32))
 
 
 class CudaDevice(Device):
     """The compute lane is the caller's current stream."""
 
     name = "gpu"
+    # Picoseconds on Hopper: FP64 atomics at 2.1 TB/s, L2 at 5 TB/s, and the tensor cores.
+    panel_costs = PanelCosts(3.8, 1.6, 0.046)
 
     def __init__(self, gpu: int, kernels: str, memory_share: float) -> None:
         import cupy
@@ -161,11 +172,22 @@ class CudaDevice(Device):
         # Cutting the labels repeats the atomic additions; fewer links repeat the gathers.
         return MixedShape(self._shared, variant.links, 24)
 
+    def _mixed_variant(self, couplings: Couplings, columns: int) -> cuda_kernels.MixedVariant:
+        narrow, wide = cuda_kernels.NARROW, cuda_kernels.WIDE
+        variant = narrow if couplings.most_links <= narrow.links else wide
+        return variant._replace(windows=columns > WINDOW)
+
+    def preload(self, couplings: Couplings, columns: int) -> None:
+        self._kernel("mixed", "mixed", self._mixed_variant(couplings, columns))
+        for file, name in _SOLVER_KERNELS.items():
+            self._kernel(file, name)
+        some, places = self.zeros(2), self.xp.asarray([0, 1])
+        some[places] *= 2.0  # CuPy's own kernels for that
+
     def mixed(
         self, couplings: Couplings, tiles: Tiles, items: Items, x: Array, y: Array, sign: int = 0
     ) -> None:
-        narrow, wide = cuda_kernels.NARROW, cuda_kernels.WIDE
-        variant = narrow if couplings.most_links <= narrow.links else wide
+        variant = self._mixed_variant(couplings, x.shape[1])
         kernel = self._kernel("mixed", "mixed", variant)
         kernel.max_dynamic_shared_size_bytes = self._shared
         shared = shared_bytes(couplings.most_labels, couplings.most_links)
@@ -191,11 +213,11 @@ class CudaDevice(Device):
                 self._transpose(sums[:, :n], y[rows], add=True)
             return
         count, columns = len(panels.heads), x.shape[1]
-        run = max(1, min(PANELS_PER_BLOCK, 4 * STEPS_PER_BLOCK * count // len(panels.sources)))
-        grid = _blocks(count, run), _blocks(columns, 128)
-        args = panels.heads, count, run, panels.rows, panels.sources, panels.fragments
+        run = max(1, 8 * STEPS_PER_BLOCK * count // len(panels.orders))
+        grid = _CHUNKS * _blocks(count, run), _blocks(columns, _CHUNKS * _COLUMNS)
+        args = panels.heads, count, run, panels.rows, panels.orders, panels.fragments
         kernel = self._kernel("same_spin", "same_spin")
-        launch_rows(kernel, grid, (128,), *args, *_matrix(x), *_matrix(y), columns)
+        launch_rows(kernel, grid, (_COLUMNS,), *args, *_matrix(x), *_matrix(y), columns)
 
     def spin_flips(
         self, lists: LabelLists, links: RowLinks, scale: float, x: Array, y: Array, sign: int = 0

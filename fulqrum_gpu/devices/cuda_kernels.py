@@ -14,6 +14,7 @@ class MixedVariant(NamedTuple):
 
     links: int
     threads: int
+    windows: bool = False  # whether a source row is longer than one window
 
 
 NARROW, WIDE = MixedVariant(40, 640), MixedVariant(80, 512)
@@ -31,14 +32,15 @@ def kernel_folder() -> Path:
 def compilation_units() -> list[tuple[str, MixedVariant | None]]:
     """Everything that is ever compiled for one card, whatever the problem."""
     files = sorted(path.stem for path in kernel_folder().glob("*.cu"))
-    return [(f, v) for f in files for v in ((NARROW, WIDE) if f == "mixed" else (None,))]
+    mixed = [v._replace(windows=windows) for v in (NARROW, WIDE) for windows in (False, True)]
+    return [(f, v) for f in files for v in (mixed if f == "mixed" else (None,))]
 
 
 def source_text(file: str, form: str, variant: MixedVariant | None = None) -> str:
     """One self-contained text, so that CuPy's disk cache notices any change to it."""
     macros = {"MMA_FORM": FORMS[form][0]}
     if variant is not None:
-        macros |= {"MIXED_LINKS": variant.links, "MIXED_THREADS": variant.threads}
+        macros |= {f"MIXED_{name.upper()}": int(value) for name, value in variant._asdict().items()}
     parts = [f"#define {name} {value}" for name, value in macros.items()]
     for name in ("common.cuh", f"{file}.cu"):
         parts += [f'#line 1 "{name}"', (kernel_folder() / name).read_text()]

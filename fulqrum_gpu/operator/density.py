@@ -12,9 +12,10 @@ from fulqrum_gpu.devices.base import Array
 from fulqrum_gpu.model.memory import require_host_bytes
 from fulqrum_gpu.operator.engine import Engine
 from fulqrum_gpu.operator.options import require_same
-from fulqrum_gpu.operator.terms import applies, string_ranges
+from fulqrum_gpu.operator.terms import Recipes, applies, string_ranges
 from fulqrum_gpu.parallel.schedule import TERMS, Apply
-from fulqrum_gpu.tables.observables import label_groups, overlaps, row_links
+from fulqrum_gpu.tables.graph import StringGraph
+from fulqrum_gpu.tables.observables import Overlaps, label_groups, overlaps, row_links
 
 
 def string_weights(engine: Engine, x: Array) -> tuple[np.ndarray, np.ndarray]:
@@ -46,22 +47,22 @@ def density_matrices(engine: Engine, x: Array, rank: int, spin_summed: bool) -> 
     mixed = device.zeros(norb**2, norb**2) if rank == 2 else None
     parents = functools.cache(lambda graph, order: graph.parents(order))
 
-    def tables(step: Apply) -> list[Any]:
-        get, (alpha, beta) = engine.observables.get, engine.graphs
+    def same_spin(graph: StringGraph, order: int, ranges: tuple[range, range]) -> Overlaps:
+        return overlaps(graph, parents(graph, order), order, *ranges)
+
+    def recipes(step: Apply) -> Recipes:
+        alpha, beta = engine.graphs
         columns, rows = string_ranges(step, 0), string_ranges(step, 1)
         if step.term == "mixed":
-            return [
-                get(("groups", columns), lambda: label_groups(alpha, *columns)),
-                get(("half links", rows), lambda: row_links(beta, rows[1], rows[0], half=True)),
-            ]
+            return {
+                ("groups", columns): lambda: label_groups(alpha, *columns),
+                ("half links", rows): lambda: row_links(beta, rows[1], rows[0], half=True),
+            }
         graph, ranges = (alpha, columns) if step.term == "alpha" else (beta, rows)
-        return [
-            get((graph, k, ranges), lambda k=k: overlaps(graph, parents(graph, k), k, *ranges))  # type: ignore[misc]
-            for k in orders
-        ]
+        return {(graph, k, ranges): functools.partial(same_spin, graph, k, ranges) for k in orders}
 
     def contract(step: Apply, ket: Array, bra: Array) -> None:
-        found = tables(step)
+        found = engine.observables.get_all(recipes(step))
         if step.term != "mixed":
             for k, table in zip(orders, found, strict=True):
                 if len(table.heads):
@@ -71,8 +72,7 @@ def density_matrices(engine: Engine, x: Array, rank: int, spin_summed: bool) -> 
             device.mixed_density(found[0], found[1], bra, ket, mixed)
 
     schedule = engine.schedule(TERMS if rank == 2 else ("alpha", "beta"), fetch=True)
-    for step in applies(schedule):
-        tables(step)
+    engine.observables.get_all({k: b for s in applies(schedule) for k, b in recipes(s).items()})
     engine.executor.run(schedule, x, x, contract)
     weights = string_weights(engine, x)
 

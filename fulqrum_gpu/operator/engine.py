@@ -1,7 +1,7 @@
 """One rank's part of the distributed Hamiltonian, working on flat blocks on its device."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict
 from typing import Any
@@ -33,7 +33,8 @@ class Engine:
     """All methods that touch vectors are collective.
 
     `vectors` is how many blocks the caller will hold at the least; the plan leaves room for them.
-    `vectors_alone` is that number on one rank, if it is less.
+    `vectors_alone` is that number on one rank, if it is less. `meanwhile` is given the unfinished
+    engine while other threads build its tables.
     """
 
     def __init__(
@@ -44,6 +45,7 @@ class Engine:
         *,
         vectors: float = 2,
         vectors_alone: float | None = None,
+        meanwhile: Callable[["Engine"], None] = lambda engine: None,
         comm: Any = None,
         **options: Any,
     ) -> None:
@@ -61,7 +63,7 @@ class Engine:
                     hamiltonian, self.strings = as_problem(hsub, alpha_strs, beta_strs)
                     self.options = check_options(self.team.size, **options)
                     require_same_problem(self.team, hamiltonian, self.strings, self.options)
-                self._build(hamiltonian, self.options)
+                self._build(hamiltonian, self.options, lambda: meanwhile(self))
         except BaseException:
             if self._transport is not None:
                 self._transport.close()
@@ -76,7 +78,9 @@ class Engine:
             yield
         self.timing[phase] = time.perf_counter() - began
 
-    def _build(self, hamiltonian: MolecularHamiltonian, options: Options) -> None:
+    def _build(
+        self, hamiltonian: MolecularHamiltonian, options: Options, meanwhile: Callable[[], None]
+    ) -> None:
         team, config = self.team, options.config
         with self._timed("device"):
             self.placement = placed = place(team, options.device, options.gpu_ids, config)
@@ -94,8 +98,8 @@ class Engine:
             self.terms = HamiltonianTerms(
                 hamiltonian, irreps, self.graphs, self.device, self.workers
             )
-            self.terms.prepare(self.schedule())
             self.observables = TableCache(self.device, self.workers)
+            self.terms.prepare(self.schedule(), meanwhile)
         with self._timed("transport"), self.device.activate():
             self._transport = TRANSPORTS[self.backend](team, self.device)
             self.executor = Executor(team, self.device, self._transport)

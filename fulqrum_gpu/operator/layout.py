@@ -23,7 +23,7 @@ _COLUMN_WORK = 60
 _ROW_WORK = 16
 _ELEMENT_WORK = 3.0
 _LABEL_WORK = 100  # to load a label's integrals, which each launch of the mixed kernel does anew
-_PANEL_BYTES = 16  # for a same-spin element, with its padding
+_PANEL_BYTES = 20  # for a same-spin element, with its padding
 _SLOT_BYTES = 44  # for a label of a tile, with its padding
 _LINK_BYTES = 14
 

@@ -82,9 +82,11 @@ class HamiltonianTerms:
         self.cache = TableCache(device, workers)
         self._device, self._workers = device, workers
 
-    def prepare(self, schedule: Schedule) -> None:
+    def prepare(self, schedule: Schedule, meanwhile: Callable[[], None] = lambda: None) -> None:
         """Hold the tables that the schedule needs, and no others."""
         wanted = {k: b for step in applies(schedule) for k, b in self._recipes(step).items()}
+        self.cache.begin(wanted)
+        meanwhile()
         self.cache.tables = dict(zip(wanted, self.cache.get_all(wanted), strict=True))
 
     def tables(self, step: Apply) -> tuple[Any, ...]:
@@ -101,7 +103,8 @@ class HamiltonianTerms:
         spin = int(step.term == "beta" and not self.spins_alike)
         ranges = columns if step.term == "alpha" else rows
         parts = self.graphs[spin], self.spins[spin], self.sectors[spin]
-        return {(spin, ranges): lambda: build_panels(*parts, *ranges, self._workers)}
+        rest = self._workers, self._device.panel_costs
+        return {(spin, ranges): lambda: build_panels(*parts, *ranges, *rest)}
 
     def apply(self, step: Apply, x: Array, y: Array) -> None:
         tables = self.tables(step)

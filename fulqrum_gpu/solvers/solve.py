@@ -6,6 +6,7 @@ import time
 import warnings
 from contextlib import closing
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,12 +24,15 @@ from fulqrum_gpu.solvers.branch import Split, choose_split, make_branches
 from fulqrum_gpu.solvers.choice import SOLVERS, choose_solver, least_vectors
 from fulqrum_gpu.solvers.guess import Guess, open_checkpoint, open_guess
 from fulqrum_gpu.solvers.iterate import Iteration
+from fulqrum_gpu.solvers.primme import primme_status
+from fulqrum_gpu.solvers.primme.device import DeviceSpace
 from fulqrum_gpu.solvers.progress import Progress, catching_signals
 from fulqrum_gpu.solvers.result import Result
 from fulqrum_gpu.solvers.start import starting_vectors
 from fulqrum_gpu.solvers.target import Penalty, Tally
 
 _SPIN_TOLERANCE = 0.01
+_PRELOAD_DIMENSION = 1 << 22  # smaller problems have their tables too soon to hide anything
 
 
 @dataclass(frozen=True)
@@ -147,7 +151,10 @@ def run(
             )
             for p in (splits[0].packed, False)
         )
-        engine = Engine(hamiltonian, *strings, vectors=vectors, vectors_alone=alone, **options)
+        ahead = partial(_work_ahead, settings)
+        engine = Engine(
+            hamiltonian, *strings, vectors=vectors, vectors_alone=alone, meanwhile=ahead, **options
+        )
         with engine.closing_on_error(), engine.active(), engine.limiting_blas():
             progress = Progress(
                 engine.team, Tally(), settings.tol, signals if checkpoint else None,
@@ -161,6 +168,17 @@ def run(
     return result, terminated
 
 
+def _work_ahead(settings: Settings, engine: Engine) -> None:
+    """What need not wait for the tables of H."""
+    if engine.terms.hamiltonian.restricted:
+        begin_spin_tables(engine)
+    if engine.device.name == "gpu" and engine.dimension >= _PRELOAD_DIMENSION:
+        engine.device.preload(engine.terms.mixed.couplings, len(engine.strings[0]))
+        wanted = settings.solver != "davidson" and settings.gpu_basis is not False
+        if wanted and primme_status(gpu=True) is None:
+            DeviceSpace().preload()
+
+
 def _solve(
     engine: Engine,
     split: Split,
@@ -172,8 +190,6 @@ def _solve(
     problem: dict[str, Any],
 ) -> tuple[Result, str | None]:
     nroots, tol, began = settings.nroots, settings.tol, time.perf_counter()
-    if engine.terms.hamiltonian.restricted:
-        begin_spin_tables(engine)
     branches = make_branches(engine, split, penalty, progress.tally, nroots)
     space = branches[0].target.space
     choice = choose_solver(space, settings.solver, settings.gpu_basis, nroots)

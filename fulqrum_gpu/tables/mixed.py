@@ -15,7 +15,7 @@ from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.tables.graph import TILE, StringGraph
 from fulqrum_gpu.tables.workers import cut_runs, expand, int32_rows, offsets, runs
 
-WINDOW = 0x7FFF  # source columns that a 15-bit word can name; this value itself means "no link"
+WINDOW = 0x7FFF  # source columns that a 15-bit word can name
 _CLASS_BITS = 7  # up to 8 classes, as in D2h; finer ones would leave the passes nearly empty
 
 
@@ -46,7 +46,9 @@ class Tiles(NamedTuple):
 
     spans: np.ndarray  # (passes, tiles, 2): first quad, steps
     labels: np.ndarray  # (quads + 1, t, step) uint32: label in the pass | window << 16
-    words: np.ndarray  # (quads + 1, lane, step, 2) uint16: column in the window | odd << 15
+    words: (
+        np.ndarray
+    )  # (quads + 1, lane, step, 2) uint16: (column in the window + 1) << 1 | odd, or 0
     ends: np.ndarray  # (quads + 1, 2): its tile, and the steps from its start to the tile's end
 
 
@@ -57,6 +59,22 @@ class Items(NamedTuple):
     rows: np.ndarray  # link -> output row
     term_starts: np.ndarray
     terms: np.ndarray  # beta label << 1 | odd
+
+
+def _deal(columns: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The t and step of each label, from the ascending 4 x its tile + the label modulo 4.
+
+    Labels that differ modulo 4 lie in different banks of shared memory. So each takes that t while
+    there is room, and the rest fill the tile's gaps, from its last step back.
+    """
+    counts, room = np.bincount(columns, minlength=4 * len(steps)), np.repeat(steps, 4)
+    t, step = columns & 3, expand(counts)[1]
+    extra = np.flatnonzero(step >= room[columns])
+    gap, back = expand(np.maximum(room - counts, 0))
+    order, tile = np.lexsort((back, gap >> 2)), columns[extra] >> 2
+    taken = order[np.searchsorted(gap >> 2, tile) + expand(np.bincount(tile))[1]]
+    t[extra], step[extra] = gap[taken] & 3, steps[tile] - 1 - back[taken]
+    return t, step
 
 
 class MixedLayout:
@@ -118,16 +136,14 @@ class MixedLayout:
         counts = np.bincount(keys >> 34, minlength=shape[0] * shape[1])
         steps = -(-counts // 4)
         first_quad = offsets(-(-steps // 4))
-        # Labels are sorted modulo 4 and dealt round the steps, so that those of one step mostly
-        # differ modulo 4 and their rows of shared memory lie in different banks.
-        group, place = expand(counts)
-        t, step = np.divmod(place, steps[group])
-        quad, step = first_quad[group] + step // 4, step % 4
-        labels = np.zeros((first_quad[-1] + 1, 4, 4), np.uint32)
+        t, step = _deal(keys >> 32, steps)
+        quad, step = first_quad[keys >> 34] + step // 4, step % 4
+        labels = np.empty((first_quad[-1] + 1, 4, 4), np.uint32)
+        labels[:] = np.arange(4)[:, None]
         labels[quad, t, step] = keys & 0xFFFFFFFF
-        words = np.full((first_quad[-1] + 1, 32, 4, 2), WINDOW, np.uint16)
+        words = np.zeros((first_quad[-1] + 1, 32, 4, 2), np.uint16)
         lane = row % 8 * 4 + t[entry]
-        words[quad[entry], lane, step[entry], row % TILE // 8] = other % WINDOW | odd << 15
+        words[quad[entry], lane, step[entry], row % TILE // 8] = (other % WINDOW + 1) << 1 | odd
         group, place = expand(np.diff(first_quad))
         ends = np.pad(int32_rows(group % shape[1], steps[group] - 4 * place), ((0, 1), (0, 0)))
         return Tiles(int32_rows(first_quad[:-1], steps).reshape(*shape, 2), labels, words, ends)

@@ -1,8 +1,13 @@
 """The rows of a same-spin matrix, each cut into pieces by the clique that will carry them.
 
-A double excitation lies in two cliques: the strings with its two electrons removed as common
-parent, and those with its two electrons added. It goes to the one in which its row has more
-elements. Singles and the diagonal join the fullest clique that contains them.
+A clique is a set of strings that are all within two excitations of each other. A double excitation
+pq -> rs lies in six: the strings that contain the parent without p and q, those contained in the
+parent with r and s added, and four balls, each of the strings one excitation from a string halfway.
+It goes to the one in which its row has most elements. Singles and the diagonal join the fullest
+clique that contains them.
+
+Balls suit strings that are few excitations of many electrons. Elsewhere they take elements from the
+other cliques without emptying them, so a row uses balls only if that leaves it far fewer pieces.
 """
 
 from typing import NamedTuple
@@ -22,8 +27,11 @@ from fulqrum_gpu.tables.workers import Workers, offsets
 
 # A piece costs one atomic addition a column, so a shorter one is cheaper left over.
 _LEAST_PIECE = 4
-# A clique is named, within a row, by the two orbitals that turn the row's string into its parent.
+# A clique is named, within a row, by the two orbitals that turn the row's string into its parent
+# or centre.
 _LEFT_OVER = 0
+_WITHOUT_BALLS, _WITH_BALLS = 2, 6  # cliques that a double excitation can go to
+_BALLS_SHARE = 0.7  # of a row's pieces: balls must leave fewer than this
 
 
 class Pieces(NamedTuple):
@@ -62,6 +70,33 @@ def row_pieces(
 
 
 @compiled
+def _share_out(found: np.ndarray, choices: int, fill: np.ndarray) -> float:
+    """Give each double the fullest of its first `choices` cliques; count the pieces that makes.
+
+    `fill` must be zero and is left so.
+    """
+    for e in range(len(found)):
+        for k in range(2, 2 + choices):
+            fill[found[e, k]] += 1
+    for e in range(len(found)):
+        best = found[e, 2]
+        for k in range(3, 2 + choices):
+            if fill[found[e, k]] > fill[best]:
+                best = found[e, k]
+        found[e, 1] = best
+    for e in range(len(found)):
+        for k in range(2, 2 + choices):
+            fill[found[e, k]] = 0
+    for e in range(len(found)):
+        fill[found[e, 1]] += 1
+    pieces = 0.0
+    for e in range(len(found)):
+        pieces += min(fill[found[e, 1]], _LEAST_PIECE) / _LEAST_PIECE
+        fill[found[e, 1]] = 0
+    return pieces
+
+
+@compiled
 def _list_row(
     words: np.ndarray,
     singles: Families,
@@ -86,14 +121,17 @@ def _list_row(
                 if values[n] != 0.0:
                     p, q = lowest_two(words[i, 0] & ~words[j, 0], words[i, 1] & ~words[j, 1])
                     r, s = lowest_two(words[j, 0] & ~words[i, 0], words[j, 1] & ~words[i, 1])
-                    found[n, 0], found[n, 1], found[n, 2] = j, q << 7 | p, s << 7 | r
-                    fill[found[n, 1]] += 1
-                    fill[found[n, 2]] += 1
+                    found[n, 0], found[n, 2], found[n, 3] = j, q << 7 | p, s << 7 | r
+                    found[n, 4], found[n, 5] = p << 7 | r, p << 7 | s
+                    found[n, 6], found[n, 7] = q << 7 | r, q << 7 | s
                     n += 1
     fullest, overall, n_doubles = np.zeros(128, np.int64), _LEFT_OVER, n
+    with_balls = _share_out(found[:n], _WITH_BALLS, fill)
+    if with_balls < _BALLS_SHARE * _share_out(found[:n], _WITHOUT_BALLS, fill):
+        _share_out(found[:n], _WITH_BALLS, fill)
     for e in range(n_doubles):
-        if fill[found[e, 2]] > fill[found[e, 1]]:
-            found[e, 1], found[e, 2] = found[e, 2], found[e, 1]
+        fill[found[e, 1]] += 1
+    for e in range(n_doubles):
         clique = found[e, 1]
         for p in (clique & 127, clique >> 7):
             if fill[clique] > fill[fullest[p]]:
@@ -116,7 +154,7 @@ def _list_row(
         values[n] = diagonal_element(spin, words[i, 0], words[i, 1])
         n += 1
     for e in range(n_doubles):
-        fill[found[e, 1]] = fill[found[e, 2]] = 0
+        fill[found[e, 1]] = 0
     return n
 
 
@@ -135,7 +173,7 @@ def _cut_rows(
     total, longest = sizes
     columns, values = np.empty(total, np.int32), np.empty(total)
     table = np.empty((total // _LEAST_PIECE + last_row - first_row, 5), np.int64)
-    found, row_values = np.empty((longest, 3), np.int64), np.empty(longest)
+    found, row_values = np.empty((longest, 2 + _WITH_BALLS), np.int64), np.empty(longest)
     fill, place = np.zeros(1 << 14, np.int64), np.zeros(1 << 14, np.int64)
     pieces = elements = 0
     for i in range(first_row, last_row):

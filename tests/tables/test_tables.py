@@ -3,16 +3,20 @@
 import threading
 import time
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from reference import ladder, random_integrals, random_strings
+from reference import ladder, random_integrals, random_problem, random_strings
 
 from fulqrum_gpu import MolecularHamiltonian
+from fulqrum_gpu.devices.cuda import CudaDevice
 from fulqrum_gpu.model.strings import as_string_set
 from fulqrum_gpu.tables import families
+from fulqrum_gpu.tables.elements import fold_reference
 from fulqrum_gpu.tables.graph import StringGraph
-from fulqrum_gpu.tables.symmetry import find_irreps
+from fulqrum_gpu.tables.panels import build_panels
+from fulqrum_gpu.tables.symmetry import find_irreps, string_sectors
 from fulqrum_gpu.tables.workers import Workers
 
 
@@ -71,3 +75,51 @@ def test_no_work_outlives_an_interrupted_map():
             workers.map(work, range(50))
         seen = list(ended)
     assert 1 in seen and ended == seen and len(seen) < 49
+
+
+def same_spin_panels(hamiltonian, strings, rows, sources, costs):
+    with closing(Workers(2)) as workers:
+        graph = StringGraph(as_string_set(strings, hamiltonian.norb), workers)
+        spin = fold_reference(hamiltonian, graph.reference, 0 * graph.reference)[0]
+        sectors = string_sectors(graph.occupations, find_irreps(hamiltonian, 0.0))
+        return build_panels(graph, spin, sectors, rows, sources, workers, costs)
+
+
+def few_excitations(norb, nelec):
+    """All singles and doubles of the lowest string."""
+    return [s for s in range(1 << norb) if s.bit_count() == nelec and (s >> nelec).bit_count() < 3]
+
+
+@pytest.mark.parametrize("costs", [None, CudaDevice.panel_costs])
+@pytest.mark.parametrize("seed", range(6))
+def test_panels_add_up_to_the_matrix(seed, costs):
+    """Read as the CUDA kernel reads them; with no beta electrons they are H, with half its constant."""
+    rng, (norb, nelec) = np.random.default_rng(seed), [(11, 5), (13, 2), (10, 4)][seed % 3]
+    problem = random_problem(seed, norb, (nelec, 0), (70, 1), irreps=[1, 4][seed // 3])
+    if seed % 3 == 0:
+        problem = replace(problem, alpha=few_excitations(norb, nelec))
+    n = len(problem.alpha)
+    rows, sources = range(seed, n), range(n - seed)
+    panels = same_spin_panels(problem.hamiltonian(), problem.alpha, rows, sources, costs)
+    found, fragments = np.zeros((len(rows) + 1, len(sources))), panels.fragments.reshape(-1, 8, 8)
+    for (first, width, tiles, _), outputs in zip(panels.heads, panels.rows, strict=True):
+        assert (outputs[: 8 * tiles - 7] >= 0).all() and (outputs[8 * tiles :] < 0).all()
+        for step in panels.orders.reshape(-1, 8, 2)[first : first + -(-width // 8)]:
+            assert (step[:tiles, 1] >= 0).all() and (step[tiles:, 1] < 0).all()
+            places = np.ix_(outputs[: 8 * tiles], step[:, 0])
+            np.add.at(found, places, fragments[step[:tiles, 1]].reshape(-1, 8))
+    expected = (problem.dense() - problem.constant / 2 * np.eye(n))[np.ix_(rows, sources)]
+    np.testing.assert_allclose(found[:-1], expected, rtol=0, atol=1e-12)
+    assert not found[-1].any()
+
+
+def test_few_excitations_of_many_electrons_take_few_atomic_additions():
+    strings = few_excitations(16, 8)
+    hamiltonian = MolecularHamiltonian(*random_integrals(np.random.default_rng(0), 16), symmetry=8)
+    every = range(len(strings))
+    plain, merged = (
+        np.count_nonzero(same_spin_panels(hamiltonian, strings, every, every, costs).rows >= 0)
+        for costs in (None, CudaDevice.panel_costs)
+    )
+    # A double needs 12 cliques of one kind for its neighbours, but only 4 balls and 2 others.
+    assert merged <= plain <= 7 * len(strings)

@@ -17,7 +17,7 @@ ITEM = 8  # bytes in a double
 INDEX_LIMIT = 2**31 - 1  # PRIMME and BLAS index in 32 bits
 _SLABS = 8
 _SLAB_ROWS = (1 << 20, 1 << 24)  # fewer are slowed by launches; more only take memory
-_PLAIN = 0  # CUBLAS_OP_N
+_PLAIN, _TRANSPOSED = 0, 1  # CUBLAS_OP_N, CUBLAS_OP_T
 _Hook = ctypes.CFUNCTYPE(
     None, c_char_p, c_double, c_double, POINTER(c_int64), c_int, POINTER(c_int)
 )
@@ -56,7 +56,19 @@ class DeviceSpace:
         self._handle = cupy.cuda.get_cublas_handle()
         self._stream = cupy.cuda.get_current_stream()
         self._blocks: dict[int, Any] = {}
-        self._alpha, self._beta = c_double(), c_double()
+        self._alpha, self._beta = c_double(1.0), c_double()
+
+    def preload(self) -> None:
+        """Have cuBLAS load the kernels of a solve, which it does on their first use."""
+        n = _SLAB_ROWS[0]
+        room = self._cupy.zeros((5, n))
+        a, weights, out = (self.address(room[i]) for i in (0, 2, 3))
+        self._gemv(_PLAIN, n, 2, a, n, weights, 1, out, 1)
+        self._gemv(_TRANSPOSED, n, 2, a, n, weights, 1, out, 1)
+        self._gemm(_PLAIN, _PLAIN, n, 2, 2, a, n, weights, 2, out, n)
+        self._axpy(n, a, 1, out, 1)
+        self._scal(n, out, 1)
+        self.square(room[0])
 
     def address(self, array: Any) -> int:
         return array.data.ptr
