@@ -77,12 +77,10 @@ struct Cursor {
     const Quads& quads;
     int quad;
     uint4 words, labels;
-    int2 end;
 
     __device__ __forceinline__ void load() {
         words = load_now(quads.words + (i64)quad * WARP);
         labels = load_now(quads.labels + (i64)quad * 4);
-        end = __ldg(quads.ends + quad);
     }
 
     // The compiler would move a plain load down to its first use.
@@ -149,12 +147,14 @@ __device__ __forceinline__ void sweep(unsigned G, unsigned stride, const Link* l
                                       const Quads& quads, int quad, int stop, const double* source) {
     Cursor next{quads, quad};
     next.load();
+    int2 end = __ldg(quads.ends + quad);
     const int g = pinned((unsigned)lane_g()), whole = links[8 * T - 8].length / TILE;
 #pragma unroll 1
     while (next.quad < stop) {
         double sums[T][4] = {};
-        const int tile = next.end.x, column = tile * TILE + g;
-        int steps = next.end.y;
+        const int tile = end.x, column = tile * TILE + g;
+        int steps = end.y;
+        end = __ldg(quads.ends + next.quad + (steps + 3) / 4);
 #pragma unroll 1
         for (; steps > (TENSOR_CORES ? 2 : 0); steps -= 4) multiply<4>(sums, steps, next, G, stride, source);
         if (TENSOR_CORES && steps > 0) multiply<2>(sums, steps, next, G, stride, source);

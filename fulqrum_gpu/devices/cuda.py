@@ -22,7 +22,7 @@ SLAB_BYTES = 1 << 27  # each of the two transposed slabs of the alpha term
 STEPS_PER_BLOCK = 32  # of the same-spin term, about
 _COLUMNS, _CHUNKS = 128, 2  # as in same_spin.cu
 MIXED_THREADS = 128  # in a block, unless shared memory leaves room for too few such blocks
-TILES_PER_WARP, TILES_PER_BLOCK = 16, 384  # at most
+TILES_PER_WARP = 16
 _STATIC_SHARED = 2560  # the mixed kernel's own, and what the driver reserves for a block
 _THREADS = 256
 _GROUP = 8  # vectors that `dots` and `combine` take at once
@@ -196,7 +196,8 @@ class CudaDevice(Device):
         warps = variant.threads // 32 // min(fitting, max(1, variant.threads // MIXED_THREADS))
         n_tiles = tiles.spans.shape[1]
         # Blocks go through all items for one range of tiles, so that outputs meet again in L2.
-        ranges = _blocks(n_tiles, min(warps * TILES_PER_WARP, TILES_PER_BLOCK))
+        # Each range fills shared memory anew, which a tile for each label repays.
+        ranges = _blocks(n_tiles, max(warps * TILES_PER_WARP, couplings.most_labels))
         launch_rows(
             kernel, (len(items.heads), ranges), (32 * warps,), *items, couplings.passes,
             *_matrix(couplings.integrals), *tiles, _blocks(n_tiles, ranges), *_matrix(x),
