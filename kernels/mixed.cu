@@ -72,7 +72,7 @@ __device__ __forceinline__ void fill(double* G, int labels, int count, const Lin
     }
 }
 
-// The quad that is next; it loads while the products of the one before run.
+// The quad that is next; it loads while the gathers and products of the one before run.
 struct Cursor {
     const Quads& quads;
     int quad;
@@ -113,11 +113,11 @@ __device__ __forceinline__ void multiply(double (&sums)[T][4], int steps, Cursor
 #pragma unroll
     for (int i = 0; i < 2 * STEPS; ++i)
         d[i] = gather(MIXED_WINDOWS ? source + (label[i / 2] >> 16) * WINDOW : source, word[i]);
+    ++next.quad;
+    next.load();  // before anything waits for the gathers, or the two waits would add
 #pragma unroll
     for (int i = 0; i < 2 * STEPS; ++i)  // the shift and the sum make one instruction
         d[i] = __hiloint2double(__double2hiint(d[i]) + (word[i] << 31), __double2loint(d[i]));
-    ++next.quad;
-    next.load();
 #pragma unroll
     for (int s = 0; s < STEPS; ++s) {
         if (!TENSOR_CORES && s >= steps) break;

@@ -196,8 +196,10 @@ class CudaDevice(Device):
         warps = variant.threads // 32 // min(fitting, max(1, variant.threads // MIXED_THREADS))
         n_tiles = tiles.spans.shape[1]
         # Blocks go through all items for one range of tiles, so that outputs meet again in L2.
-        # Each range fills shared memory anew, which a tile for each label repays.
-        ranges = _blocks(n_tiles, max(warps * TILES_PER_WARP, couplings.most_labels))
+        # A block that is alone on its SM takes a tile for each label, to repay its filling.
+        ranges = _blocks(
+            n_tiles, max(warps * TILES_PER_WARP, couplings.most_labels * (fitting == 1))
+        )
         launch_rows(
             kernel, (len(items.heads), ranges), (32 * warps,), *items, couplings.passes,
             *_matrix(couplings.integrals), *tiles, _blocks(n_tiles, ranges), *_matrix(x),
