@@ -10,10 +10,16 @@ from numpy.typing import ArrayLike
 
 from fulqrum_gpu.devices import cuda_kernels
 from fulqrum_gpu.devices.base import Array, Device, Lane
-from fulqrum_gpu.devices.cuda_kernels import FORMS, best_form, launch_rows, load_kernel
+from fulqrum_gpu.devices.cuda_kernels import (
+    FORMS,
+    best_form,
+    launch_rows,
+    load_kernel,
+    mixed_variant,
+)
 from fulqrum_gpu.tables.diagonal import Diagonal
 from fulqrum_gpu.tables.merging import PanelCosts
-from fulqrum_gpu.tables.mixed import WINDOW, Couplings, Items, MixedShape, Tiles, shared_bytes
+from fulqrum_gpu.tables.mixed import Couplings, Items, MixedShape, Tiles, shared_bytes
 from fulqrum_gpu.tables.observables import STRETCH, LabelGroups, LabelLists, Overlaps, RowLinks
 from fulqrum_gpu.tables.panels import Panels
 from fulqrum_gpu.tables.triangle import side
@@ -28,13 +34,6 @@ _THREADS = 256
 _GROUP = 8  # vectors that `dots` and `combine` take at once
 _LEAST_KEPT = 1 << 16
 _HEIGHT = 4  # rows that a block of `precondition` takes
-_SOLVER_KERNELS = {  # one from each file
-    "same_spin": "same_spin",
-    "diagonal": "precondition",
-    "vectors": "dots",
-    "triangle": "fold",
-    "spin": "spin_flips",
-}
 
 
 def _blocks(n: int, size: int) -> int:
@@ -172,14 +171,9 @@ class CudaDevice(Device):
         # Cutting the labels repeats the atomic additions; fewer links repeat the gathers.
         return MixedShape(self._shared, variant.links, 24)
 
-    def _mixed_variant(self, couplings: Couplings, columns: int) -> cuda_kernels.MixedVariant:
-        narrow, wide = cuda_kernels.NARROW, cuda_kernels.WIDE
-        variant = narrow if couplings.most_links <= narrow.links else wide
-        return variant._replace(windows=columns > WINDOW)
-
     def preload(self, couplings: Couplings, columns: int) -> None:
-        self._kernel("mixed", "mixed", self._mixed_variant(couplings, columns))
-        for file, name in _SOLVER_KERNELS.items():
+        self._kernel("mixed", "mixed", mixed_variant(self.kernels, couplings.most_links, columns))
+        for file, name in cuda_kernels.SOLVER_KERNELS.items():
             self._kernel(file, name)
         some, places = self.zeros(2), self.xp.asarray([0, 1])
         some[places] *= 2.0  # CuPy's own kernels for that
@@ -187,7 +181,7 @@ class CudaDevice(Device):
     def mixed(
         self, couplings: Couplings, tiles: Tiles, items: Items, x: Array, y: Array, sign: int = 0
     ) -> None:
-        variant = self._mixed_variant(couplings, x.shape[1])
+        variant = mixed_variant(self.kernels, couplings.most_links, x.shape[1])
         kernel = self._kernel("mixed", "mixed", variant)
         kernel.max_dynamic_shared_size_bytes = self._shared
         shared = shared_bytes(couplings.most_labels, couplings.most_links)

@@ -4,8 +4,18 @@ import functools
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from fulqrum_gpu.tables.mixed import WINDOW
+
 #: The value of MMA_FORM and the least compute capability of each form.
 FORMS = {"sm90": (90, 90), "sm80": (80, 80), "fma": (0, 60)}
+#: The files that a solve needs beside mixed.cu, each with one of its kernels.
+SOLVER_KERNELS = {
+    "same_spin": "same_spin",
+    "diagonal": "precondition",
+    "vectors": "dots",
+    "triangle": "fold",
+    "spin": "spin_flips",
+}
 _GRID_Y = 65535
 
 
@@ -29,11 +39,17 @@ def kernel_folder() -> Path:
     raise RuntimeError(f"the CUDA sources are missing from {package}; install the package again")
 
 
-def compilation_units() -> list[tuple[str, MixedVariant | None]]:
+def mixed_variant(form: str, links: int, columns: int) -> MixedVariant:
+    """For items of up to so many links. Only tensor cores are fast enough to notice windows."""
+    variant = NARROW if links <= NARROW.links else WIDE
+    return variant._replace(windows=columns > WINDOW or form == "fma")
+
+
+def compilation_units(form: str) -> list[tuple[str, MixedVariant | None]]:
     """Everything that is ever compiled for one card, whatever the problem."""
     files = sorted(path.stem for path in kernel_folder().glob("*.cu"))
-    mixed = [v._replace(windows=windows) for v in (NARROW, WIDE) for windows in (False, True)]
-    return [(f, v) for f in files for v in (mixed if f == "mixed" else (None,))]
+    mixed = {mixed_variant(form, v.links, n) for v in (NARROW, WIDE) for n in (0, WINDOW + 1)}
+    return [(f, v) for f in files for v in (sorted(mixed) if f == "mixed" else [None])]
 
 
 def source_text(file: str, form: str, variant: MixedVariant | None = None) -> str:

@@ -23,7 +23,8 @@ _COLUMN_WORK = 60
 _ROW_WORK = 16
 _ELEMENT_WORK = 3.0
 _LABEL_WORK = 100  # to load a label's integrals, which each launch of the mixed kernel does anew
-_PANEL_BYTES = 20  # for a same-spin element, with its padding
+# A same-spin element with its padding: a string's first few lie in small cliques, or in none.
+_PANEL_BYTES, _FEW_ELEMENTS, _FEW_PANEL_BYTES = 10, 80, 60
 _SLOT_BYTES = 44  # for a label of a tile, with its padding
 _LINK_BYTES = 14
 
@@ -38,6 +39,8 @@ class SpinLoad:
         self.labels = np.count_nonzero(np.tril(graph.tile_pairs[1]))
         self.links = graph.single_counts + 1.0
         self.elements = (graph.single_counts + graph.double_counts) * allowed + 1
+        few = np.minimum(self.elements, _FEW_ELEMENTS)
+        self.panel_bytes = _FEW_PANEL_BYTES * few + _PANEL_BYTES * (self.elements - few)
         self.slots = np.repeat(graph.tile_pairs[0], TILE)[: len(graph)].astype(np.float64)
 
 
@@ -103,17 +106,17 @@ class Layout:
             return ring_schedule(self.grid, reach, rank, double_buffer=self.double_buffer)
         return two_level_schedule(self.grid, reach, rank, self.nodes)
 
-    def _same_spin(self) -> tuple[np.ndarray, np.ndarray]:
-        """The elements of H_alpha that each rank holds, as a column, and of H_beta, as a row."""
-        alpha = _by_range(self.alpha.elements, self.grid.alpha_cuts)[:, None]
-        beta = _by_range(self.beta.elements, self.grid.beta_cuts)[None, :]
+    def _same_spin(self, alpha: np.ndarray, beta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Sums over the rows of H_alpha that each rank holds, as a column; of H_beta, as a row."""
+        alpha = _by_range(alpha, self.grid.alpha_cuts)[:, None]
+        beta = _by_range(beta, self.grid.beta_cuts)[None, :]
         if self.exchange == "panel":
             return np.full_like(alpha, alpha.sum()), np.full_like(beta, beta.sum())
         return alpha, beta
 
     def work(self) -> np.ndarray:
         """The counted work of one product."""
-        grid, (alpha, beta) = self.grid, self._same_spin()
+        grid, (alpha, beta) = self.grid, self._same_spin(self.alpha.elements, self.beta.elements)
         columns, rows = np.diff(grid.alpha_cuts)[:, None], np.diff(grid.beta_cuts)[None, :]
         launches = [grid.shape[0]] * grid.shape[0]
         if self.exchange == "panel":
@@ -149,10 +152,11 @@ class Layout:
             buffers = 2 if self.double_buffer or self.exchange == "two_level" else 1
             held = np.full(grid.size, min(buffers, grid.size - 1) * sizes.max())
         pieces = 2 * min(max(PIECE, n_alpha), held.max())
-        alpha, beta = self._same_spin()
+        alpha, beta = self._same_spin(self.alpha.panel_bytes, self.beta.panel_bytes)
         shared = self.alpha is self.beta and (self.exchange == "panel" or grid.size == 1)
         tables = (
-            _PANEL_BYTES * (alpha + beta * (not shared))
+            alpha
+            + beta * (not shared)
             + _SLOT_BYTES / TILE * _by_range(self.alpha.slots, grid.alpha_cuts)[:, None]
             + _LINK_BYTES * _by_range(self.beta.links, grid.beta_cuts)[None, :]
         )

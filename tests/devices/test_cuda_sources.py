@@ -26,7 +26,7 @@ def compile_for(source, capability):
 def test_every_kernel_compiles(capability):
     forms = FORMS if capability == 90 else [best_form(capability)]
     for form in forms:
-        for file, variant in compilation_units():
+        for file, variant in compilation_units(form):
             result = compile_for(source_text(file, form, variant), capability)
             assert result[:4] == b"\x7fELF", f"{file}, {form}: {result}"
 

@@ -93,8 +93,8 @@ def few_excitations(norb, nelec):
 @pytest.mark.parametrize("costs", [None, CudaDevice.panel_costs])
 @pytest.mark.parametrize("seed", range(6))
 def test_panels_add_up_to_the_matrix(seed, costs):
-    """Read as the CUDA kernel reads them; with no beta electrons they are H, with half its constant."""
-    rng, (norb, nelec) = np.random.default_rng(seed), [(11, 5), (13, 2), (10, 4)][seed % 3]
+    """Read as the CUDA kernel does. With no beta electrons they are H less half its constant."""
+    norb, nelec = [(11, 5), (13, 2), (10, 4)][seed % 3]
     problem = random_problem(seed, norb, (nelec, 0), (70, 1), irreps=[1, 4][seed // 3])
     if seed % 3 == 0:
         problem = replace(problem, alpha=few_excitations(norb, nelec))
