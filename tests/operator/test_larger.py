@@ -8,7 +8,7 @@ import pytest
 from reference import random_integrals, random_problem, random_strings
 
 from fulqrum_gpu import GpuConfig, LocalComm, MolecularHamiltonian, TileGPUResidentHamiltonian
-from fulqrum_gpu.devices import cpu, cuda
+from fulqrum_gpu.devices import cpu, cuda, cuda_kernels
 from fulqrum_gpu.model.generate import generated_problem
 from fulqrum_gpu.model.strings import all_strings
 from fulqrum_gpu.operator.engine import Engine
@@ -52,8 +52,16 @@ def test_labels_cut_into_several_passes(monkeypatch):
         np.testing.assert_allclose(op @ vector, problem.dense() @ vector, rtol=0, atol=1e-11)
 
 
-def test_more_strings_than_a_window(device):
+@pytest.mark.parametrize(
+    ("device", "variant"),
+    [
+        ("cpu", "NARROW"),
+        *(pytest.param("gpu", v, marks=pytest.mark.gpu) for v in ("NARROW", "WIDE")),
+    ],
+)
+def test_more_strings_than_a_window(device, variant, monkeypatch):
     """43,758 alpha strings; swapping the spins must transpose the product."""
+    monkeypatch.setattr(cuda_kernels, "NARROW", getattr(cuda_kernels, variant))
     rng = np.random.default_rng(0)
     pairs = rng.normal(size=(171, 171)) * (rng.random((171, 171)) < 0.01)
     hamiltonian = MolecularHamiltonian(np.eye(18), pairs + pairs.T)

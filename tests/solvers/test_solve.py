@@ -292,3 +292,18 @@ def test_the_search_recovers_what_an_unguarded_start_misses(solver, monkeypatch)
     monkeypatch.setattr(search, "_MOST_PRODUCTS", 1)
     with pytest.warns(RuntimeWarning, match="a lower state may exist"):
         assert abs(solved(problem, nroots=6, solver=solver).energies - expected[:6]).max() > 1e-3
+
+
+@pytest.mark.gpu
+@pytest.mark.usefixtures("small_core")
+@pytest.mark.parametrize("ranks", [1, 3])
+def test_kernels_loaded_during_the_set_up(solver, ranks, monkeypatch):
+    monkeypatch.setattr("fulqrum_gpu.solvers.solve._PRELOAD_DIMENSION", 0)
+    problem = molecule_like(0)
+
+    def energy(comm):
+        with solved(problem, comm, tol=1e-8, solver=solver, device="gpu") as result:
+            return result.energies[0]
+
+    expected = np.linalg.eigvalsh(problem.dense())[0]
+    np.testing.assert_allclose(on_ranks(ranks, energy), expected, rtol=0, atol=1e-11)
