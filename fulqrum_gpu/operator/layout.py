@@ -23,8 +23,8 @@ _COLUMN_WORK = 60
 _ROW_WORK = 16
 _ELEMENT_WORK = 3.0
 _LABEL_WORK = 100  # to load a label's integrals, which each launch of the mixed kernel does anew
-# A same-spin element with its padding: a string's first few lie in small cliques, or in none.
-_PANEL_BYTES, _FEW_ELEMENTS, _FEW_PANEL_BYTES = 10, 80, 60
+_PANEL_BYTES = 9  # for a same-spin element
+_CLIQUE_BYTES = 130  # the padding of a row, for each clique that it is in
 _SLOT_BYTES = 44  # for a label of a tile, with its padding
 _LINK_BYTES = 14
 
@@ -39,8 +39,8 @@ class SpinLoad:
         self.labels = np.count_nonzero(np.tril(graph.tile_pairs[1]))
         self.links = graph.single_counts + 1.0
         self.elements = (graph.single_counts + graph.double_counts) * allowed + 1
-        few = np.minimum(self.elements, _FEW_ELEMENTS)
-        self.panel_bytes = _FEW_PANEL_BYTES * few + _PANEL_BYTES * (self.elements - few)
+        cliques = np.diff(graph.doubles.string_starts)
+        self.panel_bytes = _PANEL_BYTES * self.elements + _CLIQUE_BYTES * cliques
         self.slots = np.repeat(graph.tile_pairs[0], TILE)[: len(graph)].astype(np.float64)
 
 

@@ -246,7 +246,7 @@ def test_auto_gives_up_speed_for_memory(monkeypatch):
             return op.run_record
 
     assert on_ranks(6, record)[0]["exchange"] == "panel"
-    monkeypatch.setattr(CpuDevice, "free_bytes", lambda self: 1_150_000)
+    monkeypatch.setattr(CpuDevice, "free_bytes", lambda self: 1_250_000)
     found = on_ranks(6, record)[0]
     assert found["exchange"] == "ring" and "panel needs" in found["reasons"]["exchange"]
 
