@@ -45,7 +45,7 @@ def mixed_variant(form: str, links: int, columns: int) -> MixedVariant:
     return variant._replace(windows=columns > WINDOW or form == "fma")
 
 
-def compilation_units(form: str) -> list[tuple[str, MixedVariant | None]]:
+def compilation_units(form: str = "sm90") -> list[tuple[str, MixedVariant | None]]:
     """Everything that is ever compiled for one card, whatever the problem."""
     files = sorted(path.stem for path in kernel_folder().glob("*.cu"))
     mixed = {mixed_variant(form, v.links, n) for v in (NARROW, WIDE) for n in (0, WINDOW + 1)}

@@ -38,7 +38,7 @@ def build_panels(
     rows: range,
     sources: range,
     workers: Workers,
-    costs: PanelCosts | None,
+    costs: PanelCosts | None = None,
 ) -> Panels:
     """The block <rows| H_spin |sources>; neither range is empty. Without costs, nothing merges."""
     pieces = row_pieces(graph, spin, sectors, rows, sources, workers)
