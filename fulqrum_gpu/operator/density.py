@@ -4,6 +4,7 @@ g[p, q] = <q+ p>        G[p, q, r, s] = <p+ r+ s q>, with pq alpha and rs beta i
 """
 
 import functools
+import threading
 from typing import Any
 
 import numpy as np
@@ -46,9 +47,12 @@ def density_matrices(engine: Engine, x: Array, rank: int, spin_summed: bool) -> 
     }
     mixed = device.zeros(norb**2, norb**2) if rank == 2 else None
     parents = functools.cache(lambda graph, order: graph.parents(order))
+    finding = threading.Lock()  # tables are built side by side, and several need the same parents
 
     def same_spin(graph: StringGraph, order: int, ranges: tuple[range, range]) -> Overlaps:
-        return overlaps(graph, parents(graph, order), order, *ranges)
+        with finding:
+            families = parents(graph, order)
+        return overlaps(graph, families, order, *ranges)
 
     def recipes(step: Apply) -> Recipes:
         alpha, beta = engine.graphs

@@ -46,9 +46,7 @@ class Tiles(NamedTuple):
 
     spans: np.ndarray  # (passes, tiles, 2): first quad, steps
     labels: np.ndarray  # (quads + 1, t, step) uint32: label in the pass | window << 16
-    words: (
-        np.ndarray
-    )  # (quads + 1, lane, step, 2) uint16: (column in the window + 1) << 1 | odd, or 0
+    words: np.ndarray  # (quads + 1, lane, step, 2) uint16: (window's column + 1) << 1 | odd, or 0
     ends: np.ndarray  # (quads + 1, 2): its tile, and the steps from its start to the tile's end
 
 

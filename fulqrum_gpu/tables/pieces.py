@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fulqrum_gpu.tables.bits import compiled, distance, flip, int64, lowest_two, single
+from fulqrum_gpu.tables.bits import compiled, distance, flip, int64, leaf, lowest_two, single
 from fulqrum_gpu.tables.elements import (
     SpinIntegrals,
     diagonal_element,
@@ -69,7 +69,7 @@ def row_pieces(
     return Pieces(table[:, :2], table[:, 2] != _LEFT_OVER, row, starts, columns, values)
 
 
-@compiled
+@leaf
 def _share_out(found: np.ndarray, choices: int, fill: np.ndarray) -> float:
     """Give each double the fullest of its first `choices` cliques; count the pieces that makes.
 
@@ -127,9 +127,11 @@ def _list_row(
                     n += 1
     fullest, overall, n_doubles = np.zeros(128, np.int64), _LEFT_OVER, n
     with_balls = _share_out(found[:n], _WITH_BALLS, fill)
-    if with_balls < _BALLS_SHARE * _share_out(found[:n], _WITHOUT_BALLS, fill):
-        _share_out(found[:n], _WITH_BALLS, fill)
+    in_balls = found[:n, 1].copy()
+    use_balls = with_balls < _BALLS_SHARE * _share_out(found[:n], _WITHOUT_BALLS, fill)
     for e in range(n_doubles):
+        if use_balls:
+            found[e, 1] = in_balls[e]
         fill[found[e, 1]] += 1
     for e in range(n_doubles):
         clique = found[e, 1]
