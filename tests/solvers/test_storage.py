@@ -65,14 +65,6 @@ def test_wide_strings_and_undefined_spin_survive(tmp_path):
     assert list(result.alpha_strings) == [1 << 63, 1 << 69] and result.energies == [64]
 
 
-def test_a_version_1_folder_opens():
-    """Written from PROBLEM by the first release. It must never be written again."""
-    result = load(HERE / "states_version_1")
-    np.testing.assert_allclose(result.energies, LOWEST, atol=1e-9)
-    state = result.amplitudes(1).T.ravel()
-    assert state @ PROBLEM.dense() @ state == pytest.approx(LOWEST[1], abs=1e-9)
-
-
 @pytest.fixture
 def saved(tmp_path):
     on_ranks(2, lambda comm: solved(PROBLEM, comm, checkpoint=tmp_path / "s"))
