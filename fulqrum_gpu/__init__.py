@@ -4,6 +4,7 @@ Importing the package needs no GPU and does not start MPI.
 """
 
 from fulqrum_gpu.config import GpuConfig
+from fulqrum_gpu.eigen.primme import distributed_primme_eigsh
 from fulqrum_gpu.formats.counts import strings_from_counts
 from fulqrum_gpu.formats.fcidump import read_fcidump
 from fulqrum_gpu.formats.strings import read_strings
@@ -13,7 +14,6 @@ from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.operator.threaded import GPUHamiltonian
 from fulqrum_gpu.operator.tile import TileGPUResidentHamiltonian
 from fulqrum_gpu.parallel.local import LocalComm
-from fulqrum_gpu.solvers.primme import distributed_primme_eigsh
 from fulqrum_gpu.solvers.result import load_result
 from fulqrum_gpu.solvers.solve import solve
 

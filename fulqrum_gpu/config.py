@@ -2,34 +2,19 @@
 
 from __future__ import annotations
 
-import numbers
 import os
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from fulqrum_gpu.model.checks import require_choice, require_count, require_number
+from fulqrum_gpu.model.orbsym import SYMMETRY_THRESHOLD
+
 BACKENDS = ("auto", "nccl", "host_mpi", "cuda_mpi", "inproc")
 EXCHANGES = ("auto", "panel", "ring", "two_level")
 KERNELS = ("auto", "sm90", "sm80", "fma")
 DEVICES = ("auto", "gpu", "cpu")
-
-
-def require_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
-    if not isinstance(value, str) or value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(choices)}; got {value!r}")
-
-
-def require_count(name: str, value: Any, least: int) -> None:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}; got {value!r}")
-
-
-def require_number(name: str, value: Any, low: float, high: float, *, open_low: bool) -> None:
-    real = isinstance(value, numbers.Real) and not isinstance(value, bool)
-    if not real or not low <= value <= high or (open_low and value == low):
-        limit = f"above {low:g}" if open_low else f"at least {low:g}"
-        raise ValueError(f"{name} must be a number {limit} and at most {high:g}; got {value!r}")
 
 
 def _switch(text: str) -> bool:
@@ -71,7 +56,7 @@ class GpuConfig:
     build_threads: int = 0
     memory_fraction: float = 0.95
     kernels: str = "auto"
-    symmetry_threshold: float = 1e-11
+    symmetry_threshold: float = SYMMETRY_THRESHOLD
 
     def __post_init__(self) -> None:
         require_choice("backend", self.backend, BACKENDS)

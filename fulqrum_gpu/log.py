@@ -4,7 +4,7 @@ import logging
 import sys
 from typing import TextIO
 
-from fulqrum_gpu.config import require_choice
+from fulqrum_gpu.model.checks import require_choice
 
 TRACE = 5
 log = logging.getLogger("fulqrum_gpu")

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fulqrum_gpu.cli.report import aligned
+from fulqrum_gpu.eigen.primme import primme_status
 from fulqrum_gpu.log import log
 from fulqrum_gpu.model.generate import generated_problem
 from fulqrum_gpu.operator.tile import TileGPUResidentHamiltonian
@@ -19,7 +20,6 @@ from fulqrum_gpu.parallel.placement import driver_version, visible_cards
 from fulqrum_gpu.parallel.team import Team
 from fulqrum_gpu.parallel.transports import mpi_is_cuda_aware, nccl_module
 from fulqrum_gpu.parallel.world import launcher, mpi_library
-from fulqrum_gpu.solvers.primme import primme_status
 
 Finding = tuple[str, str, str]  # part, status, what was found and what to do
 OK, ABSENT, BROKEN = "ok", "absent", "BROKEN"

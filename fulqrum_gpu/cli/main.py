@@ -12,12 +12,12 @@ from typing import Any, NoReturn
 
 from fulqrum_gpu.cli import bench, doctor, plan, solve
 from fulqrum_gpu.cli.report import own_standard_output
+from fulqrum_gpu.eigen.primme import build
 from fulqrum_gpu.log import configure_gpu_logging, log
 from fulqrum_gpu.parallel.local import LocalComm
 from fulqrum_gpu.parallel.placement import wake_driver
 from fulqrum_gpu.parallel.team import Team
 from fulqrum_gpu.parallel.world import world
-from fulqrum_gpu.solvers.primme import build
 
 FAILED, BAD_INPUT = 1, 2
 _COMMANDS = {"solve": solve, "plan": plan, "bench": bench, "doctor": doctor}

@@ -14,9 +14,9 @@ import numpy as np
 from fulqrum_gpu.cli import inputs
 from fulqrum_gpu.cli.measure import time_products
 from fulqrum_gpu.cli.report import aligned
-from fulqrum_gpu.config import require_number
 from fulqrum_gpu.devices.base import Array
 from fulqrum_gpu.formats.atomic import atomic_file, require_writable
+from fulqrum_gpu.model.checks import require_number
 from fulqrum_gpu.operator import plan
 from fulqrum_gpu.operator.engine import Engine
 from fulqrum_gpu.operator.options import check_options

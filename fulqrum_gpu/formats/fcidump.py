@@ -76,7 +76,16 @@ def _read_text(
     del terms  # The entries take three times the memory of the integrals.
     one, two = (h1[0], eri[0]) if len(h1) == 1 else (tuple(h1), tuple(eri))
     hamiltonian = MolecularHamiltonian(one, two, constant, nelec=nelec, symmetry=symmetry or 8)
+    hamiltonian = hamiltonian._with_file_orbsym(_spatial_orbsym(header, norb))
     return _without_counts(hamiltonian, header, path) if nelec is None else hamiltonian
+
+
+def _spatial_orbsym(header: Header, norb: int) -> tuple[int, ...] | None:
+    """Where NORB counts alternating spin orbitals, the two spins must have the same labels."""
+    labels = header.orbsym
+    if labels is None or len(labels) == norb:
+        return labels
+    return labels[::2] if labels[::2] == labels[1::2] else None
 
 
 def _without_counts(

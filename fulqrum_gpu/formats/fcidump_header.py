@@ -15,6 +15,7 @@ _QUOTE_OR_COMMENT = re.compile(r"""'[^']*'|"[^"]*"|[!#].*""")
 _TERMINATOR = re.compile(r"[&$/]\s*END(?:FCI)?\b|^\s*END\s*$|[/$]|^\s*&\s*$|&(?=\s*/)", re.I)
 _KEY = re.compile(r"\b([A-Z]\w*)\s*(?:\([^()=]*\)\s*)?=", re.I)
 _INTEGER = re.compile(r"(?:1\*)?([-+]?[0-9]{1,18})(?:\.0*)?")
+_REPEATED = re.compile(r"(?:([0-9]{1,3})\*)?\+?([0-9]{1,9})")
 _INTEGRAL_LINE = re.compile(r"\s*[-+]?[0-9]*\.[0-9]\S*(?:[\s,]+[0-9]+){4}\s*$")
 # Keys that people write in place of MS2, with the value that each has for a closed shell.
 _SPIN_KEYS = {"MS": 0, "SZ": 0, "SPIN": 0, "S": 0, "S2": 0, "MULT": 1, "MULTIPLICITY": 1}
@@ -24,7 +25,7 @@ _Assignments = dict[str, list[tuple[int, list[str]]]]
 
 @dataclass(frozen=True)
 class Header:
-    """What the namelist says. ORBSYM, ISYM and unknown keys are left out.
+    """What the namelist says. ISYM and unknown keys are left out.
 
     Attributes:
         norb: NORB, which counts spin orbitals in some unrestricted files.
@@ -33,6 +34,7 @@ class Header:
         spin_key: a key such as MS that suggests an open shell where MS2 is missing, or None.
         uhf: the flag UHF, which announces indices over spin orbitals.
         iuhf: the flag IUHF, which announces spin blocks between lines of zeros.
+        orbsym: ORBSYM, or None unless it gives a whole number for each of NORB.
         norb_line: the number of the line that gives NORB.
         last_line: the number of the line that holds the terminator.
         rest: what follows the terminator on that line.
@@ -44,6 +46,7 @@ class Header:
     spin_key: str | None
     uhf: bool
     iuhf: bool
+    orbsym: tuple[int, ...] | None
     norb_line: int
     last_line: int
     rest: str
@@ -81,6 +84,7 @@ def read_header(stream: TextIO) -> Header:
         spin_key=spin_key,
         uhf=_flag(assignments, "UHF"),
         iuhf=_flag(assignments, "IUHF"),
+        orbsym=_orbsym(assignments, norb),
         norb_line=assignments["NORB"][0][0],
         last_line=first_line + text.count("\n"),
         rest=rest,
@@ -140,6 +144,19 @@ def _value(assignments: _Assignments, key: str) -> str:
 def _integer(assignments: _Assignments, key: str) -> int | None:
     match = _INTEGER.fullmatch(_value(assignments, key)) if key in assignments else None
     return int(match[1]) if match else None
+
+
+def _orbsym(assignments: _Assignments, norb: int) -> tuple[int, ...] | None:
+    """A namelist may write 4*1 for 1,1,1,1. Only a request for an irrep needs the labels."""
+    if len(assignments.get("ORBSYM", ())) != 1:
+        return None
+    labels: list[int] = []
+    for value in assignments["ORBSYM"][0][1]:
+        match = _REPEATED.fullmatch(value)
+        if match is None or len(labels) >= norb:
+            return None
+        labels += [int(match[2])] * int(match[1] or 1)
+    return tuple(labels) if len(labels) == norb else None
 
 
 def _flag(assignments: _Assignments, key: str) -> bool:

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from fulqrum_gpu.config import require_choice
 from fulqrum_gpu.formats.fulqrum import is_fulqrum
+from fulqrum_gpu.model.checks import require_choice
 from fulqrum_gpu.operator.tile import TileGPUResidentHamiltonian
 
 

@@ -8,11 +8,11 @@ from typing import Any, Self
 from pyscf.fci import FCIvector
 from pyscf.lib import logger
 
-from fulqrum_gpu.config import require_count, require_number
 from fulqrum_gpu.interop.active_space import ASSIGN_FIRST
 from fulqrum_gpu.interop.pyscf_arguments import checked_symmetry, electron_counts, starting_states
 from fulqrum_gpu.interop.pyscf_states import StateMethods
 from fulqrum_gpu.interop.ranks import of_first_rank
+from fulqrum_gpu.model.checks import require_count, require_number
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.operator.options import check_options
 from fulqrum_gpu.parallel.local import LocalComm

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from qiskit_addon_sqd.fermion import SCIResult, SCIState
 
-from fulqrum_gpu.config import require_count, require_number
 from fulqrum_gpu.interop.jax_memory import stop_jax_preallocation
 from fulqrum_gpu.interop.ranks import of_first_rank
 from fulqrum_gpu.interop.warm import KeptState, keep, recall
+from fulqrum_gpu.model.checks import require_count, require_number
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.operator.options import require_same
 from fulqrum_gpu.parallel.team import Team

@@ -4,6 +4,7 @@ import copy
 import hashlib
 import warnings
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -21,6 +22,7 @@ from fulqrum_gpu.model.integrals import (
     real_array,
     symmetric_h1,
 )
+from fulqrum_gpu.model.orbsym import SYMMETRY_THRESHOLD, Labels, largest_forbidden, scaled_threshold
 from fulqrum_gpu.model.order import sign_of_physicists_order
 
 _BLOCKS = ("aa", "ab", "bb")
@@ -48,6 +50,8 @@ class MolecularHamiltonian:
             p*m + q with symmetry 4.
         h1_spin: (h_a, h_b).
         eri_pairs: (aa, ab, bb), with ``(pq|rs) = M[pair_index[p, q], pair_index[r, s]]``.
+        orbsym: a file's ORBSYM counted from 0, if it is not all alike and the integrals obey it;
+            else None.
 
     The arrays are read-only, C-contiguous, exactly symmetrised copies; equal ones are one object.
     """
@@ -61,6 +65,7 @@ class MolecularHamiltonian:
     h1_spin: tuple[Floats, Floats]
     eri_pairs: tuple[Floats, Floats, Floats]
     _electrons: int | None = None  # their sum, where a file gives no valid split
+    _file_orbsym: tuple[int, ...] | None = None  # ORBSYM as a file spells it, right or wrong
 
     def __init__(
         self, h1: Any, eri: Any, constant: Any = 0.0, *, nelec: Any = None, symmetry: int = 8
@@ -120,6 +125,43 @@ class MolecularHamiltonian:
                 sha.update(array.astype("<f8", copy=False).data)
             vars(self)["_digest"] = sha.hexdigest()
         return str(vars(self)["_digest"])
+
+    @cached_property
+    def orbsym(self) -> Labels | None:
+        first = self._file_numbering(SYMMETRY_THRESHOLD)
+        if first is None:
+            return None
+        labels = np.array(self._file_orbsym, np.int64) - first
+        labels.flags.writeable = False
+        return labels
+
+    def _file_numbering(self, threshold: float) -> int | None:
+        """Where the file's ORBSYM counts from, if it is usable: 1 as Molpro's, or 0 as PySCF's."""
+        if self._file_orbsym is None or len(set(self._file_orbsym)) == 1:
+            return None
+        labels, negligible = np.array(self._file_orbsym, np.int64), self._negligible(threshold)
+        for first in (1, 0):
+            if first <= labels.min() and self._forbidden(labels - first) <= negligible:
+                return first
+        return None
+
+    def _distinct_eri(self) -> list[Floats]:
+        return list({id(block): block for block in self.eri_pairs}.values())
+
+    def _forbidden(self, orbsym: Labels) -> float:
+        """The largest integral that these labels forbid."""
+        return largest_forbidden(orbsym, self.h1_spin, self._distinct_eri(), self.pair_index)
+
+    def _negligible(self, threshold: float) -> float:
+        """The size up to which an integral does not count against a symmetry."""
+        return scaled_threshold(threshold, (*self.h1_spin, *self._distinct_eri()))
+
+    def _with_file_orbsym(self, labels: tuple[int, ...] | None) -> Self:
+        """Return a copy that knows a file's ORBSYM."""
+        other = copy.copy(self)
+        vars(other).pop("orbsym", None)
+        vars(other)["_file_orbsym"] = labels
+        return other
 
     def _with_electrons(self, total: int) -> Self:
         """Return a copy that refuses strings with another sum of electrons."""

@@ -1,12 +1,12 @@
 """The operator's arguments, checked once and compared between ranks."""
 
 import hashlib
-import numbers
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from fulqrum_gpu.config import DEVICES, GpuConfig, require_choice, require_count
+from fulqrum_gpu.config import DEVICES, GpuConfig
+from fulqrum_gpu.model.checks import require_choice, require_count, require_counts
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.model.strings import StringSet
 from fulqrum_gpu.parallel.team import Team
@@ -53,22 +53,15 @@ def check_options(
         build_threads=build_threads or config.build_threads,
     )
     if gpu_ids is not None:
-        gpu_ids = whole_numbers("gpu_ids", gpu_ids, 0)
+        gpu_ids = require_counts("gpu_ids", gpu_ids, 0)
     if process_grid is not None:
-        process_grid = whole_numbers("process_grid", process_grid, 1)
+        process_grid = require_counts("process_grid", process_grid, 1)
         if len(process_grid) != 2 or process_grid[0] * process_grid[1] != ranks:
             raise ValueError(
                 f"the process grid must be two numbers whose product is the rank count {ranks}; "
                 f"got {' x '.join(map(str, process_grid))}"
             )
     return Options(config, device, gpu_ids, process_grid, intra_node_size)
-
-
-def whole_numbers(name: str, values: Any, least: int) -> Any:
-    values = tuple(values) if isinstance(values, Iterable) else (values,)
-    if not values or not all(isinstance(v, numbers.Integral) and int(v) >= least for v in values):
-        raise ValueError(f"{name} must hold whole numbers of at least {least}; got {values}")
-    return tuple(map(int, values))
 
 
 def strings_digest(strings: StringSet) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fulqrum_gpu.formats.fulqrum import as_problem
-from fulqrum_gpu.operator.options import whole_numbers
+from fulqrum_gpu.model.checks import require_counts
 from fulqrum_gpu.operator.tile import SymmetricOperator, TileGPUResidentHamiltonian
 from fulqrum_gpu.operator.vectors import checked_vector
 from fulqrum_gpu.parallel.local import LocalComm
@@ -34,7 +34,7 @@ class GPUHamiltonian(SymmetricOperator):
     ) -> None:
         if gpu_ids is None and device != "cpu":
             gpu_ids = range(len(visible_cards()[0])) or None
-        ids = None if gpu_ids is None else whole_numbers("gpu_ids", gpu_ids, 0)
+        ids = None if gpu_ids is None else require_counts("gpu_ids", gpu_ids, 0)
         hsub, (alpha_strs, beta_strs) = as_problem(hsub, alpha_strs, beta_strs)
         comms = LocalComm.group(len(ids) if ids else 1)
         self._pool = ThreadPoolExecutor(len(comms), "fulqrum_gpu_worker")

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from fulqrum_gpu.eigen.primme import primme_status, primme_vectors
+from fulqrum_gpu.eigen.primme.device import INDEX_LIMIT
 from fulqrum_gpu.log import size_text
 from fulqrum_gpu.model.memory import available_host_bytes
 from fulqrum_gpu.operator.plan import DoesNotFit
 from fulqrum_gpu.operator.space import Space
 from fulqrum_gpu.solvers.core import core_size
 from fulqrum_gpu.solvers.davidson import davidson_vectors
-from fulqrum_gpu.solvers.primme import primme_status, primme_vectors
-from fulqrum_gpu.solvers.primme.device import INDEX_LIMIT
 
 SOLVERS = ("auto", "primme", "davidson")
 _BASIS = 12  # for one root; a larger one saves few products and lengthens every vector pass

@@ -12,7 +12,7 @@ import numpy as np
 import scipy.linalg
 
 from fulqrum_gpu.devices.base import Array
-from fulqrum_gpu.solvers.ritz import Ritz
+from fulqrum_gpu.eigen.ritz import Ritz
 from fulqrum_gpu.solvers.target import Target
 
 # A vector that shrinks more than this would magnify the basis's rounding errors from step to step,

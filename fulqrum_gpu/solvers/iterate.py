@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from fulqrum_gpu.devices.base import Array
+from fulqrum_gpu.eigen.primme import run_primme
 from fulqrum_gpu.log import log
 from fulqrum_gpu.solvers import search
 from fulqrum_gpu.solvers.branch import Branch
 from fulqrum_gpu.solvers.choice import Choice, largest_basis
 from fulqrum_gpu.solvers.davidson import run_davidson
-from fulqrum_gpu.solvers.primme import run_primme
 from fulqrum_gpu.solvers.progress import Progress
 from fulqrum_gpu.solvers.storage import json_numbers, save_states
 from fulqrum_gpu.solvers.target import Measures

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fulqrum_gpu.config import require_count, require_number
 from fulqrum_gpu.devices.base import Array
 from fulqrum_gpu.formats.states import as_folder
+from fulqrum_gpu.model.checks import require_count, require_number
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.model.memory import require_host_bytes
 from fulqrum_gpu.operator.density import density_matrices, string_weights

@@ -11,10 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from fulqrum_gpu.config import require_choice, require_count, require_number
+from fulqrum_gpu.eigen.primme import primme_status
+from fulqrum_gpu.eigen.primme.device import DeviceSpace
 from fulqrum_gpu.formats.fulqrum import as_problem
 from fulqrum_gpu.formats.states import as_folder
 from fulqrum_gpu.log import log
+from fulqrum_gpu.model.checks import require_choice, require_count, require_number
 from fulqrum_gpu.operator.engine import Engine
 from fulqrum_gpu.operator.options import require_same
 from fulqrum_gpu.operator.spin import begin_spin_tables
@@ -24,8 +26,6 @@ from fulqrum_gpu.solvers.branch import Split, choose_split, make_branches
 from fulqrum_gpu.solvers.choice import SOLVERS, choose_solver, least_vectors
 from fulqrum_gpu.solvers.guess import Guess, open_checkpoint, open_guess
 from fulqrum_gpu.solvers.iterate import Iteration
-from fulqrum_gpu.solvers.primme import primme_status
-from fulqrum_gpu.solvers.primme.device import DeviceSpace
 from fulqrum_gpu.solvers.progress import Progress, catching_signals
 from fulqrum_gpu.solvers.result import Result
 from fulqrum_gpu.solvers.start import starting_vectors

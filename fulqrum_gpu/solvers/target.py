@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fulqrum_gpu.config import require_number
 from fulqrum_gpu.devices.base import Array
+from fulqrum_gpu.model.checks import require_number
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.operator.space import Space
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from fulqrum_gpu import read_fcidump
-from fulqrum_gpu.solvers.primme import primme_status
+from fulqrum_gpu.eigen.primme import primme_status
 from fulqrum_gpu.solvers.result import Result
 
 ROOT = Path(__file__).resolve().parents[2]

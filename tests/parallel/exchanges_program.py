@@ -8,10 +8,10 @@ from mpi4py import MPI
 from reference import molecule_like, random_problem, solved
 
 from fulqrum_gpu import GpuConfig, TileGPUResidentHamiltonian, distributed_primme_eigsh
+from fulqrum_gpu.eigen.primme import primme_status
 from fulqrum_gpu.parallel import executor
 from fulqrum_gpu.parallel.grid import grid_shapes
 from fulqrum_gpu.solvers import core
-from fulqrum_gpu.solvers.primme import primme_status
 
 comm, (device, backend) = MPI.COMM_WORLD, sys.argv[1:]
 options = {"device": device, "comm_backend": backend, "intra_node_size": 3}

@@ -10,11 +10,11 @@ from reference import molecule_like, solved
 
 from fulqrum_gpu import GpuConfig, MolecularHamiltonian, TileGPUResidentHamiltonian
 from fulqrum_gpu import distributed_primme_eigsh as eigsh
+from fulqrum_gpu.eigen.primme import primme_status
 from fulqrum_gpu.operator import density
 from fulqrum_gpu.operator.terms import HamiltonianTerms
 from fulqrum_gpu.parallel.executor import Executor
 from fulqrum_gpu.solvers import core
-from fulqrum_gpu.solvers.primme import primme_status
 
 comm, (device, backend, fault) = MPI.COMM_WORLD, sys.argv[1:]
 odd = comm.rank == 1

@@ -1,7 +1,7 @@
 import pytest
 
+from fulqrum_gpu.eigen.primme import primme_status
 from fulqrum_gpu.solvers import core
-from fulqrum_gpu.solvers.primme import primme_status
 
 
 @pytest.fixture(params=["davidson", "primme"])

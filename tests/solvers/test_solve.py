@@ -15,8 +15,8 @@ from reference import (
 )
 
 from fulqrum_gpu import LocalComm, MolecularHamiltonian, solve
+from fulqrum_gpu.eigen.primme import primme_status
 from fulqrum_gpu.solvers import choice, core, search, start
-from fulqrum_gpu.solvers.primme import primme_status
 from fulqrum_gpu.solvers.target import Target
 
 

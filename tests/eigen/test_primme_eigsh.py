@@ -5,15 +5,15 @@ import logging
 
 import numpy as np
 import pytest
+from eigen import primme_cases
+from eigen.primme_cases import Rows, assert_pairs, matrix, on_threads
 from scipy.linalg import block_diag
 from scipy.sparse import csr_array
 from scipy.sparse.linalg import aslinearoperator
-from solvers import primme_cases
-from solvers.primme_cases import Rows, assert_pairs, matrix, on_threads
 
+from fulqrum_gpu.eigen.primme import distributed_primme_eigsh as eigsh
+from fulqrum_gpu.eigen.primme.options import METHODS
 from fulqrum_gpu.parallel.local import LocalComm
-from fulqrum_gpu.solvers.primme import distributed_primme_eigsh as eigsh
-from fulqrum_gpu.solvers.primme.options import METHODS
 
 DENSE = matrix(90)
 VALUES = np.linalg.eigvalsh(DENSE)

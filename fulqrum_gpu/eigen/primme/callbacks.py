@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from fulqrum_gpu.eigen.primme.device import ITEM, DeviceSpace, HostSpace
+from fulqrum_gpu.eigen.primme.guard import Guard
+from fulqrum_gpu.eigen.primme.library import Parameters
+from fulqrum_gpu.eigen.primme.stopping import ROUNDING, Rule, StallDetector
 from fulqrum_gpu.parallel.team import Team
-from fulqrum_gpu.solvers.primme.device import ITEM, DeviceSpace, HostSpace
-from fulqrum_gpu.solvers.primme.guard import Guard
-from fulqrum_gpu.solvers.primme.library import Parameters
-from fulqrum_gpu.solvers.primme.stopping import ROUNDING, Rule, StallDetector
 
 _Int, _Long, _Real = POINTER(c_int), POINTER(c_int64), POINTER(c_double)
 _Block = CFUNCTYPE(None, c_void_p, _Long, c_void_p, _Long, _Int, c_void_p, _Int)

@@ -19,7 +19,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from fulqrum_gpu.solvers.primme import release
+from fulqrum_gpu.eigen.primme import release
 
 _BRIDGE = Path(__file__).with_name("bridge")
 _FLAGS = (

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from fulqrum_gpu.solvers.primme.guard import Guard
+from fulqrum_gpu.eigen.primme.guard import Guard
 
 ITEM = 8  # bytes in a double
 INDEX_LIMIT = 2**31 - 1  # PRIMME and BLAS index in 32 bits

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from fulqrum_gpu.eigen.primme import distributed_primme_eigsh
 from fulqrum_gpu.parallel.local import LocalComm
-from fulqrum_gpu.solvers.primme import distributed_primme_eigsh
 
 
 def matrix(n, seed=0, coupling=0.3):

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import math
-from numbers import Integral, Real
-from typing import Any
 
-from fulqrum_gpu.solvers.primme.driver import Method
-from fulqrum_gpu.solvers.primme.stopping import MODES, ROUNDING, Rule
+from fulqrum_gpu.eigen.primme.driver import Method
+from fulqrum_gpu.eigen.primme.stopping import MODES, ROUNDING, Rule
+from fulqrum_gpu.model.checks import is_integer, require_choice, require_count, require_number
 
 _TARGETS = {
     "SA": "primme_smallest",
@@ -27,34 +26,21 @@ _START_MODES = ("default", "krylov", "random", "user")  # in the order of PRIMME
 _SPARE = {"SA": 11, "LA": 11, "SM": 32, "LM": 32}  # basis vectors beyond the roots', by default
 
 
-def whole(name: str, value: Any, least: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}")
-    return int(value)
+def _positive(name: str, value: object) -> float:
+    return require_number(name, value, 0, math.inf, open_low=True)
 
 
-def _positive(name: str, value: Any) -> float:
-    if not isinstance(value, Real) or math.isnan(value) or value <= 0:
-        raise ValueError(f"{name} must be a positive number, not {value!r}")
-    return float(value)
-
-
-def _one_of(name: str, value: Any, choices: tuple[str, ...], prefix: str = "") -> str:
-    for choice in choices:
-        if isinstance(value, str) and choice in (value, prefix + value):
-            return choice
-    raise ValueError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
-
-
-def make_rule(conv: Any, tol: Any, energy_tol: Any, energy_window: Any, resnorm_cap: Any) -> Rule:
-    mode = _one_of("conv", conv, MODES)
+def make_rule(
+    conv: object, tol: object, energy_tol: object, energy_window: object, resnorm_cap: object
+) -> Rule:
+    mode = require_choice("conv", conv, MODES)
     if mode == "norm" and tol == 0:
         tol = 1e4 * ROUNDING / 16  # PRIMME's default: 10^4 machine epsilons
     return Rule(
         _positive("tol", tol),
         mode,
         _positive("energy_tol", energy_tol),
-        whole("energy_window", energy_window, 2),
+        require_count("energy_window", energy_window, 2),
         _positive("resnorm_cap", resnorm_cap),
     )
 
@@ -63,25 +49,25 @@ def make_method(
     n: int,
     k: int,
     *,
-    name: Any,
-    which: Any,
-    basis: Any,
-    block: Any,
-    restart: Any,
-    retain: Any,
-    start_mode: Any,
+    name: str,
+    which: str,
+    basis: int | None,
+    block: int | None,
+    restart: int | None,
+    retain: int | None,
+    start_mode: object,
 ) -> Method:
     """Fill in the sizes that are None so that they fit those that are given."""
-    name = _one_of("method", name, METHODS, "PRIMME_")
-    which = _one_of("which", which, tuple(_TARGETS))
-    block = 1 if block is None else min(whole("maxBlockSize", block, 1), n)
+    name = require_choice("method", name, METHODS, "PRIMME_")
+    which = require_choice("which", which, tuple(_TARGETS))
+    block = 1 if block is None else min(require_count("maxBlockSize", block, 1), n)
     if restart is not None:
-        restart = whole("minRestartSize", restart, 1)
+        restart = require_count("minRestartSize", restart, 1)
     if retain is not None:
-        retain = whole("maxPrevRetain", retain, 0)
+        retain = require_count("maxPrevRetain", retain, 0)
     if basis is None:
         basis = max(2 * k - 1, restart or 0) + (retain or 0) + max(_SPARE[which], 4 * block)
-    basis = whole("ncv", basis, 2)
+    basis = require_count("ncv", basis, 2)
     if restart is None:
         room = basis - (1 if retain is None else retain) - block
         restart = max(1, min(room, k + (basis - k) // 3 if basis > k + 1 else basis // 2))
@@ -98,9 +84,11 @@ def make_method(
     return Method(name, *sizes, _TARGETS[which], _start_mode(start_mode))
 
 
-def _start_mode(mode: Any) -> str:
-    if isinstance(mode, Integral) and 0 <= int(mode) < len(_START_MODES):
-        mode = _START_MODES[int(mode)]
+def _start_mode(mode: object) -> str:
+    if is_integer(mode) and 0 <= mode < len(_START_MODES):
+        mode = _START_MODES[mode]
     names = tuple(f"primme_init_{name}" for name in _START_MODES)
-    chosen = _one_of("initBasisMode", "user" if mode is None else mode, names, "primme_init_")
+    chosen = require_choice(
+        "initBasisMode", "user" if mode is None else mode, names, "primme_init_"
+    )
     return "primme_init_krylov" if chosen == "primme_init_default" else chosen

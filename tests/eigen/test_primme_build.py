@@ -5,7 +5,7 @@ import importlib.util
 import numpy as np
 import pytest
 
-from fulqrum_gpu.solvers.primme import build, distributed_primme_eigsh, primme_status, release
+from fulqrum_gpu.eigen.primme import build, distributed_primme_eigsh, primme_status, release
 
 
 def test_the_library_serves_the_host_and_the_gpu():

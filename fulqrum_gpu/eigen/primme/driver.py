@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from fulqrum_gpu.solvers.primme.callbacks import Callbacks, Problem
-from fulqrum_gpu.solvers.primme.device import INDEX_LIMIT, DeviceSpace, HostSpace, slab_rows
-from fulqrum_gpu.solvers.primme.library import Parameters, load_library
-from fulqrum_gpu.solvers.primme.stopping import ROUNDING
-from fulqrum_gpu.solvers.ritz import Ritz
+from fulqrum_gpu.eigen.primme.callbacks import Callbacks, Problem
+from fulqrum_gpu.eigen.primme.device import INDEX_LIMIT, DeviceSpace, HostSpace, slab_rows
+from fulqrum_gpu.eigen.primme.library import Parameters, load_library
+from fulqrum_gpu.eigen.primme.stopping import ROUNDING
+from fulqrum_gpu.eigen.ritz import Ritz
 
 _UNCONVERGED = -3  # PRIMME_MAIN_ITER_FAILURE
 _COUNTERS = (

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from fulqrum_gpu.solvers.primme.callbacks import Problem, Progress
-from fulqrum_gpu.solvers.primme.driver import Method, drive
-from fulqrum_gpu.solvers.primme.operand import Operand
-from fulqrum_gpu.solvers.primme.options import make_method, make_rule, whole
-from fulqrum_gpu.solvers.primme.start import fill_start
+from fulqrum_gpu.eigen.primme.callbacks import Problem, Progress
+from fulqrum_gpu.eigen.primme.driver import Method, drive
+from fulqrum_gpu.eigen.primme.operand import Operand
+from fulqrum_gpu.eigen.primme.options import make_method, make_rule
+from fulqrum_gpu.eigen.primme.start import fill_start
+from fulqrum_gpu.model.checks import require_count
 
 _log = logging.getLogger("fulqrum_gpu")
 _SMALLEST_GAP = 1e-8  # keeps the preconditioner finite where the shift meets the diagonal
@@ -75,10 +76,10 @@ def distributed_primme_eigsh(
     with closing(Operand(H)) as operand, operand.team.together(), operand.activate():
         team = operand.team
         operand.measure()
-        if (k := whole("k", k, 1)) > operand.n:
+        if (k := require_count("k", k, 1)) > operand.n:
             raise ValueError(f"k = {k} exceeds the dimension, {operand.n}")
-        cap = None if maxiter is None else whole("maxiter", maxiter, 1)
-        whole("printLevel", printLevel, 0)
+        cap = None if maxiter is None else require_count("maxiter", maxiter, 1)
+        require_count("printLevel", printLevel, 0)
         if monitor is not None and not callable(monitor):
             raise ValueError(f"monitor must be callable, not {monitor!r}")
         if gpu not in ("auto", True, False):

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from fulqrum_gpu.eigen.primme.callbacks import Problem, Progress
+from fulqrum_gpu.eigen.primme.device import slab_rows
+from fulqrum_gpu.eigen.primme.driver import Method, drive
+from fulqrum_gpu.eigen.primme.stopping import Rule
+from fulqrum_gpu.eigen.ritz import Ritz
 from fulqrum_gpu.parallel.team import Team
-from fulqrum_gpu.solvers.primme.callbacks import Problem, Progress
-from fulqrum_gpu.solvers.primme.device import slab_rows
-from fulqrum_gpu.solvers.primme.driver import Method, drive
-from fulqrum_gpu.solvers.primme.stopping import Rule
-from fulqrum_gpu.solvers.ritz import Ritz
 
 _HOST_SLAB_ROWS = 512  # as in bridge/settings.h
 

@@ -7,16 +7,16 @@ import sys
 
 import numpy as np
 import pytest
-from solvers.primme_cases import Rows, assert_pairs, matrix, on_threads
-from solvers.primme_stand_in import Array, Cupy
+from eigen.primme_cases import Rows, assert_pairs, matrix, on_threads
+from eigen.primme_stand_in import Array, Cupy
 
+from fulqrum_gpu.eigen.primme import device, primme_vectors, run_primme
+from fulqrum_gpu.eigen.primme.callbacks import Problem
+from fulqrum_gpu.eigen.primme.driver import Method, drive
+from fulqrum_gpu.eigen.primme.stopping import Rule, StallDetector
+from fulqrum_gpu.eigen.ritz import Ritz
 from fulqrum_gpu.parallel.local import LocalComm
 from fulqrum_gpu.parallel.team import Team
-from fulqrum_gpu.solvers.primme import device, primme_vectors, run_primme
-from fulqrum_gpu.solvers.primme.callbacks import Problem
-from fulqrum_gpu.solvers.primme.driver import Method, drive
-from fulqrum_gpu.solvers.primme.stopping import Rule, StallDetector
-from fulqrum_gpu.solvers.ritz import Ritz
 
 
 class Place:

@@ -11,7 +11,7 @@ from typing import Any
 
 from scipy.linalg import cython_blas, cython_lapack
 
-from fulqrum_gpu.solvers.primme import release
+from fulqrum_gpu.eigen.primme import release
 
 _REMEDY = f"run `{release.BUILD_COMMAND}`"
 _INTEGER, _DOUBLE = 0, 1  # primme_type

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from scipy.sparse.linalg import aslinearoperator
 
+from fulqrum_gpu.eigen.primme.device import ITEM, slab_rows
+from fulqrum_gpu.eigen.primme.driver import Method, check_local_size
+from fulqrum_gpu.eigen.primme.library import primme_status
 from fulqrum_gpu.parallel.local import LocalComm
 from fulqrum_gpu.parallel.team import Team
-from fulqrum_gpu.solvers.primme.device import ITEM, slab_rows
-from fulqrum_gpu.solvers.primme.driver import Method, check_local_size
-from fulqrum_gpu.solvers.primme.library import primme_status
 
 _INNER_VECTORS = 6  # for each vector of a block, in the methods that have an inner solver
 
