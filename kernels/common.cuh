@@ -1,7 +1,9 @@
 // Shared by all kernels; the loader puts this file in front of each.
 //
-// Matrices are row-major with a 64-bit row stride. A kernel whose last argument is `y0` may be
-// launched several times, since a grid's second dimension ends at 65,535.
+// A dense matrix is row-major with a 64-bit row stride. A stored vector is given by `starts` and
+// `lengths`: row r is the first lengths[r] columns of its block, from element starts[r] on, and
+// lengths never fall within a block. A kernel whose last argument is `y0` may be launched several
+// times, since a grid's second dimension ends at 65,535.
 
 typedef long long i64;
 
@@ -123,15 +125,6 @@ __device__ __forceinline__ double warp_sum(double value) {
     for (int step = WARP / 2; step > 0; step /= 2) value += __shfl_xor_sync(ALL_LANES, value, step);
     return value;
 }
-
-// Rows `stride` apart, or with a sign the packed triangle of tables/triangle.py.
-__device__ __forceinline__ i64 row_start(int sign, i64 row, i64 stride) {
-    return sign ? row * (row + sign) / 2 : row * stride;
-}
-__device__ __forceinline__ int row_length(int sign, int row, int columns) {
-    return sign ? row + (sign > 0) : columns;
-}
-constexpr double ROOT_TWO = 1.4142135623730951;
 
 // Compile-time counts from run-time ones: calls body(Count<n>()) for 1 <= n <= MOST.
 template <int N> struct Count { static constexpr int value = N; };

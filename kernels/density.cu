@@ -68,7 +68,8 @@ overlaps(const int4* heads, int squares, const int2* members, const double* bra,
 extern "C" __global__ void __launch_bounds__(128, 4)
 mixed_density(const int* row_heads, int items, const int2* links, const int* group_heads,
               const int* group_labels, const int* strings, const int4* words, const double* bra,
-              i64 bra_stride, const double* ket, i64 ket_stride, double* out, int labels, int y0) {
+              const i64* starts, const int* lengths, const double* ket, i64 ket_stride, double* out,
+              int labels, int y0) {
     const int item = blockIdx.x * (blockDim.x / WARP) + threadIdx.x / WARP;
     if (item >= items) return;
     const int g = lane_g(), t = lane_t(), n_links = row_heads[3 * item + 2];
@@ -81,8 +82,15 @@ mixed_density(const int* row_heads, int items, const int2* links, const int* gro
     with_count<4>((n_links + 7) / 8, [&](auto count) {
         constexpr int T = decltype(count)::value;
         const double* row[T];
+        int length[T], longest = 0;
 #pragma unroll
-        for (int j = 0; j < T; ++j) row[j] = pinned(bra + links[min(g + 8 * j, n_links - 1)].x * bra_stride);
+        for (int j = 0; j < T; ++j) {
+            const int other = links[min(g + 8 * j, n_links - 1)].x;
+            row[j] = pinned(bra + starts[other]);
+            length[j] = lengths[other];
+            longest = max(longest, length[j]);
+        }
+        if (__all_sync(ALL_LANES, __ldg(strings - t) >= longest)) return;  // the strings ascend
         double sums[2][T][4] = {};
         int4 next_words = __ldg(words);
         int next_string = __ldg(strings);
@@ -92,7 +100,7 @@ mixed_density(const int* row_heads, int items, const int2* links, const int* gro
 #pragma unroll
             for (int i = 0; i < 4; ++i) a[i] = word[i] >= 0 ? __ldg(ket + (word[i] >> 1)) : 0.0;
 #pragma unroll
-            for (int j = 0; j < T; ++j) b[j] = __ldg(row[j] + next_string);
+            for (int j = 0; j < T; ++j) b[j] = next_string < length[j] ? __ldg(row[j] + next_string) : 0.0;
             if (step < steps) {
                 next_words = __ldg(words + WARP * step);
                 next_string = __ldg(strings + 4 * step);
@@ -120,17 +128,24 @@ mixed_density(const int* row_heads, int items, const int2* links, const int* gro
     });
 }
 
-// The squared norms of the rows and of the columns, added to `of_rows` and `of_columns`.
-// A block takes blockDim.x columns of `height` rows.
-extern "C" __global__ void square_sums(const double* x, i64 stride, int rows, int columns,
-                                       int height, double* of_rows, double* of_columns, int y0) {
-    const int column = blockIdx.x * blockDim.x + threadIdx.x, first = (blockIdx.y + y0) * height;
-    double down = 0.0;
-    for (int row = first; row < min(rows, first + height); ++row) {
-        const double value = column < columns ? x[row * stride + column] : 0.0;
-        down += value * value;
-        const double across = warp_sum(value * value);
-        if (threadIdx.x % WARP == 0) atomicAdd(of_rows + row, across);
+// squares[row] += the row's squared norm, and maxima[row] rises to its largest magnitude.
+// A warp takes one row.
+extern "C" __global__ void row_sizes(const double* x, i64 stride, int rows, int columns,
+                                     double* squares, double* maxima) {
+    const i64 row = (i64)blockIdx.x * (blockDim.x / WARP) + threadIdx.x / WARP;
+    if (row >= rows) return;
+    double square = 0.0, largest = 0.0;
+#pragma unroll 4
+    for (int column = threadIdx.x % WARP; column < columns; column += WARP) {
+        const double value = __ldg(x + row * stride + column);
+        square = fma(value, value, square);
+        largest = fmax(largest, fabs(value));
     }
-    if (column < columns) atomicAdd(of_columns + column, down);
+    square = warp_sum(square);
+    for (int step = WARP / 2; step > 0; step /= 2)
+        largest = fmax(largest, __shfl_xor_sync(ALL_LANES, largest, step));
+    if (threadIdx.x % WARP == 0) {
+        squares[row] += square;
+        maxima[row] = fmax(maxima[row], largest);
+    }
 }

@@ -7,11 +7,16 @@
 // long side of the product, so each value read from G feeds 16 of them and links are padded only to
 // a multiple of 8.
 //
-// Where y is a triangle, its rows differ in length. Links are taken longest row first, and each
-// group of 8 drops out at the tile where its rows end.
+// x holds rows of one symmetry block. A pass is of one symmetry class, so all of an item's outputs
+// lie in one block of y, whose rows may differ in length. Links are taken longest row first, and
+// each group of 8 drops out at the tile where its rows end.
 //
 // An FP64 tensor-core instruction holds up the other instructions of its scheduler, so their times
-// add. The loops are written for the fewest instructions.
+// add. The loops are written for the fewest instructions. What bounds the kernel is the rate of
+// atomic additions in L2, so more speed needs less work and not more overlap: keeping the source
+// row in shared memory, buffering the gathers twice, staging or aligning the additions, longer MMA
+// shapes and cache hints all gain a few percent at most. Regrouping the strings into fuller tiles
+// saves less than it costs to restore their order.
 
 constexpr unsigned WINDOW = 0x7fff;  // source columns that a word can name
 constexpr int TILE = 16;
@@ -180,26 +185,27 @@ __device__ __forceinline__ int cut(const Quads& quads, int start, int stop, int 
 extern "C" __global__ void __launch_bounds__(MIXED_THREADS, 1)
 mixed(const int4* items, const int* link_rows, const int* term_starts, const int* terms,
       const int2* passes, const double* integrals, i64 integral_stride, const int2* spans,
-      const uint4* labels, const uint4* words, const int2* ends, int tiles_per_block,
-      const double* x, i64 x_stride, double* y, i64 y_stride, int columns, int sign, int y0) {
+      const uint4* labels, const uint4* words, const int2* ends, int tiles,
+      int tiles_per_block, const double* x, i64 x_stride, double* y, const i64* starts,
+      const int* lengths, int y0) {
     extern __shared__ double G[];
     __shared__ Link links[MIXED_LINKS];
     __shared__ int own[3];                // the link, its first term, its terms
     const int4 item = items[blockIdx.x];  // source row, pass, first link, links
     const int2 pass = passes[item.y];     // first column of the integrals, labels
-    const int tiles = (columns + TILE - 1) / TILE, first = (blockIdx.y + y0) * tiles_per_block;
+    const int first = (blockIdx.y + y0) * tiles_per_block;
     const int last = item.z + item.w - 1, k = threadIdx.x;
-    if (sign && first * TILE >= row_length(sign, link_rows[last], columns)) return;
     int start = 0, count = 0;
     if (k < item.w) {
         const int row = link_rows[last - k];
         start = term_starts[last - k], count = term_starts[last - k + 1] - start;
-        links[k] = {y + row_start(sign, row, y_stride), row_length(sign, row, columns), (unsigned)terms[start]};
+        links[k] = {y + starts[row], lengths[row], (unsigned)terms[start]};
     } else if (k < MIXED_LINKS) {
         links[k] = {};
     }
     if (count > 1) own[0] = k, own[1] = start, own[2] = count;
     const bool any = __syncthreads_or(count > 1);
+    if (first * TILE >= links[0].length) return;
     fill(G, pass.y, item.w, links, any ? own[0] : -1, terms + (any ? own[1] : 0), own[2],
          integrals + pass.x, integral_stride);
     __syncthreads();

@@ -18,6 +18,8 @@ sys.path[:0] = [str(ROOT), str(ROOT / "tests")]
 
 from reference import Problem, random_integrals, random_strings, solved  # noqa: E402
 
+from fulqrum_gpu.methods import pspace, screen  # noqa: E402
+
 
 def hard_problem(seed: int) -> Problem:
     rng = np.random.default_rng(seed)
@@ -48,13 +50,22 @@ def main() -> int:
     parser.add_argument("--cases", type=int, default=200)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--nroots", type=int, default=3)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument(
+        "--as-large",
+        action="store_true",
+        help="shrink the P-space and rule sectors out on fewer strings, as in a large problem",
+    )
     args = parser.parse_args()
+    if args.as_large:
+        pspace.SIZE = 40
+        screen.LEAST_DIMENSION = 0
     errors, products = [], []
     for seed in range(args.first_seed, args.first_seed + args.cases):
         problem = hard_problem(seed)
         expected = dense_roots(problem, args.nroots)
         for solver in ("davidson", "primme"):
-            with solved(problem, nroots=args.nroots, solver=solver, device="cpu") as result:
+            with solved(problem, nroots=args.nroots, solver=solver, device=args.device) as result:
                 errors.append(np.abs(result.energies - expected).max())
                 products.append(result.matvecs)
             if errors[-1] > 1e-7 or not result.converged:

@@ -1,5 +1,6 @@
 """A slow reference that shares nothing with the package: operators applied to integers."""
 
+import functools
 import itertools
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -33,14 +34,16 @@ def two_body(strings, norb):
 
 def _matrix(strings, products):
     index = {string: i for i, string in enumerate(strings)}
-    matrix = scipy.sparse.dok_array((len(products), len(strings) ** 2))
+    entries = []
     for j, string in enumerate(strings):
         for row, operators in enumerate(products):
             if string >> operators[-1][0] & 1:
                 result, sign = ladder(string, *operators)
                 if result in index:
-                    matrix[row, index[result] * len(strings) + j] = sign
-    return matrix.tocsr()
+                    entries.append((sign, row, index[result] * len(strings) + j))
+    signs, *places = np.array(entries, np.int64).reshape(-1, 3).T
+    shape = len(products), len(strings) ** 2
+    return scipy.sparse.csr_array((signs.astype(float), tuple(places)), shape)
 
 
 @dataclass
@@ -160,3 +163,46 @@ def solved(problem, comm=None, **options):
     return solve(
         problem.hamiltonian(), problem.alpha, problem.beta, comm=comm or LocalComm(), **options
     )
+
+
+def symmetric(seed, norb, nelec, counts=(None, None), kind="restricted", irreps=4, alike=False):
+    """A random problem, and its orbitals' labels. With `alike`, the spins share their strings."""
+    problem = random_problem(seed, norb, nelec, counts, kind, irreps)
+    levels = np.diag(np.arange(norb)) * 0.4
+    h1 = tuple(0.1 * h + levels for h in problem.h1)
+    eri = tuple(0.15 * g for g in problem.eri)
+    beta = problem.alpha if alike else problem.beta
+    labels = np.random.default_rng(seed).integers(irreps, size=norb)
+    return Problem(h1, eri, problem.constant, problem.alpha, beta, problem.symmetry), labels
+
+
+def determinant_irreps(problem, orbsym):
+    """The irrep of each element of a vector."""
+
+    def of(string):
+        return functools.reduce(
+            int.__xor__, (int(h) for p, h in enumerate(orbsym) if string >> p & 1), 0
+        )
+
+    return np.array([of(b) ^ of(a) for b in problem.beta for a in problem.alpha])
+
+
+def sector_roots(problem, orbsym, irrep):
+    """The values, and the whole vectors in columns, of one irrep."""
+    inside = determinant_irreps(problem, orbsym) == irrep
+    values, part = np.linalg.eigh(problem.dense()[np.ix_(inside, inside)])
+    vectors = np.zeros((problem.size, len(values)))
+    vectors[inside] = part
+    return values, vectors
+
+
+def hubbard_ring(sites, nelec, repulsion):
+    """Hubbard's ring in cosines and sines, which make degenerate states in different irreps."""
+    angles = 2 * np.pi * np.arange(sites) / sites
+    waves = [(np.cos, k) for k in range(sites // 2 + 1)]
+    waves += [(np.sin, k) for k in range(1, (sites + 1) // 2)]
+    orbitals = np.transpose([wave(k * angles) for wave, k in waves])
+    orbitals /= np.linalg.norm(orbitals, axis=0)
+    h1 = np.diag([-2 * np.cos(2 * np.pi * k / sites) for _, k in waves])
+    eri = repulsion * np.einsum("ip,iq,ir,is->pqrs", *[orbitals] * 4)
+    return Problem((h1, h1), (eri,) * 3, 0.0, *(random_strings(None, sites, n) for n in nelec))

@@ -2,12 +2,13 @@
 
 import argparse
 import json
-import resource
 from contextlib import closing
-from typing import Any
+from dataclasses import asdict, dataclass
 
 from fulqrum_gpu.cli import inputs, scaling
 from fulqrum_gpu.cli.measure import (
+    Yardstick,
+    benchmarked,
     dgemm_rate,
     time_observables,
     time_products,
@@ -16,8 +17,8 @@ from fulqrum_gpu.cli.measure import (
 )
 from fulqrum_gpu.cli.report import aligned
 from fulqrum_gpu.log import size_text
-from fulqrum_gpu.operator.engine import Engine
-from fulqrum_gpu.parallel.team import Team
+from fulqrum_gpu.parallel.runtime import Runtime
+from fulqrum_gpu.parallel.team import Communicator, Team
 
 _DEFAULT_CASE = (16, 5, 600)
 
@@ -25,7 +26,10 @@ _DEFAULT_CASE = (16, 5, 600)
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     inputs.add_problem_arguments(parser, generated=True)
     inputs.add_layout_arguments(parser)
-    add = parser.add_argument_group("benchmark").add_argument
+    group = parser.add_argument_group("benchmark")
+    add = group.add_argument
+    add("--solver-product", action="store_true", help="on a solve's stored form, not whole vectors")
+    inputs.add_irrep_argument(group)
     add("--repeats", type=inputs.positive, default=5, metavar="N", help="default: 5")
     add("--no-pyscf", action="store_true", help="on the CPU, leave out PySCF's slow product")
     add("--observables", action="store_true", help="also time the RDMs and S^2")
@@ -44,65 +48,86 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--json", action="store_true", help="print one JSON object")
 
 
-def run(args: argparse.Namespace, comm: Any, team: Team) -> int:
+@dataclass
+class _Report:
+    """What --json prints, less what is None."""
+
+    dimension: int
+    amplitudes_held: int
+    ranks: int
+    hardware: str
+    kernels: str
+    setup_seconds: float
+    product_seconds: float
+    kernel_seconds: dict[str, float]
+    useful_tflops: float
+    peak_bytes: int
+    predicted_bytes: dict[str, int]
+    pyscf: dict[str, Yardstick | str] | None = None
+    observable_seconds: dict[str, list[float]] | None = None
+    dgemm_tflops: float = 0.0
+
+
+def run(args: argparse.Namespace, comm: Communicator, team: Team) -> int:
     if args.fcidump is None and args.generate is None and not (args.alpha_dets or args.counts):
         args.generate = _DEFAULT_CASE
+    if args.irrep is not None and not args.solver_product:
+        raise ValueError("--irrep applies to --solver-product")
     if args.scaling or args.replay:
         return scaling.run(args, comm, team)
     if args.csv is not None:
         raise ValueError("--csv applies to --scaling and --replay")
-    problem = inputs.read_problem(args, team)
-    with (
-        closing(Engine(*problem, **inputs.operator_options(args, comm))) as engine,
-        engine.active(),
-    ):
-        seconds, x, y = time_products(engine, args.repeats)
-        if engine.device.name == "gpu":  # the pool keeps all that it ever held
-            peak = engine.device.xp.get_default_memory_pool().total_bytes()
-        else:
-            peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        facts = {
-            **{
-                name: engine.record()[name]
-                for name in ("dimension", "ranks", "hardware", "kernels")
-            },
-            "setup_seconds": engine.timing["total"],
-            "product_seconds": seconds["product"],
-            "kernel_seconds": {term: seconds[term] for term in ("mixed", "alpha", "beta")},
-            "useful_tflops": useful_operations(engine) / seconds["product"] / 1e12,
-            "peak_bytes": max(team.gather(peak)),
-            "predicted_bytes": engine.memory(),
-        }
-        if engine.device.name == "cpu" and not args.no_pyscf:
-            facts["pyscf"] = time_pyscf(engine, x, y)
-        if args.observables:
-            facts["observable_seconds"] = time_observables(engine, x, y, args.repeats)
-        del x, y
+    given = inputs.read_problem(args, team)
+    with closing(Runtime(inputs.operator_options(args, comm))) as runtime, runtime.active():
+        report = _measure(runtime, given, args)
         team.check()
-        facts["dgemm_tflops"] = float(team.sum(dgemm_rate(engine))) / 1e12
+        report.dgemm_tflops = float(team.sum(dgemm_rate(runtime))) / 1e12
     if team.rank == 0:
-        print(json.dumps(facts) if args.json else _as_text(facts, args.repeats, engine.device.name))
+        facts = {name: value for name, value in asdict(report).items() if value is not None}
+        print(json.dumps(facts) if args.json else _as_text(report, args.repeats))
     return 0
 
 
-def _as_text(facts: dict[str, Any], repeats: int, device: str) -> str:
-    product, useful, dgemm = facts["product_seconds"], facts["useful_tflops"], facts["dgemm_tflops"]
-    predicted = ", ".join(f"{name} {size_text(n)}" for name, n in facts["predicted_bytes"].items())
-    where = "on the GPU" if device == "gpu" else "in the whole process"
+def _measure(runtime: Runtime, given: inputs.Input, args: argparse.Namespace) -> _Report:
+    operator, demand = benchmarked(runtime, given, args)
+    seconds, x, y = time_products(operator, args.repeats)
+    report = _Report(
+        dimension=operator.source.subspace.dimension,
+        amplitudes_held=operator.source.dimension,
+        ranks=runtime.team.size,
+        hardware=runtime.device.description,
+        kernels=operator.terms.kernels.form,
+        setup_seconds=sum(runtime.seconds.values()),
+        product_seconds=seconds["product"],
+        kernel_seconds={term: seconds[term] for term in ("mixed", "alpha", "beta")},
+        useful_tflops=useful_operations(operator) / seconds["product"] / 1e12,
+        peak_bytes=max(runtime.team.gather(runtime.device.peak_bytes())),
+        predicted_bytes=operator.memory(demand.vectors),
+    )
+    if runtime.device.name == "cpu" and not args.no_pyscf:
+        report.pyscf = time_pyscf(operator, x, y)
+    if args.observables:
+        report.observable_seconds = time_observables(x, args.repeats)
+    return report
+
+
+def _as_text(report: _Report, repeats: int) -> str:
+    product, useful, dgemm = report.product_seconds, report.useful_tflops, report.dgemm_tflops
+    predicted = ", ".join(f"{name} {size_text(n)}" for name, n in report.predicted_bytes.items())
     rows = [
-        ("determinants", f"{facts['dimension']:,}"),
-        ("device", f"{facts['ranks']} x {facts['hardware']}, {facts['kernels']} kernels"),
-        ("set-up", f"{facts['setup_seconds']:.2f} s"),
+        ("determinants", f"{report.dimension:,}, stored as {report.amplitudes_held:,} amplitudes"),
+        ("device", f"{report.ranks} x {report.hardware}, {report.kernels} kernels"),
+        ("set-up", f"{report.setup_seconds:.2f} s"),
         ("product", f"{1e3 * product:.2f} ms (median of {repeats})"),
-        *((f"  {term}", f"{1e3 * s:.2f} ms") for term, s in facts["kernel_seconds"].items()),
+        *((f"  {term}", f"{1e3 * s:.2f} ms") for term, s in report.kernel_seconds.items()),
         ("useful rate", f"{useful:.3g} TFLOP/s, {useful / dgemm:.0%} of DGEMM's {dgemm:.3g}"),
-        ("peak memory", f"{size_text(facts['peak_bytes'])} {where} (predicted: {predicted})"),
+        ("peak memory", f"{size_text(report.peak_bytes)} (predicted: {predicted})"),
     ]
-    for name, (first, later) in facts.get("observable_seconds", {}).items():
+    for name, (first, later) in (report.observable_seconds or {}).items():
         cost = f"{1e3 * later:.1f} ms, {later / product:.2f} products"
         rows.append((name, f"{cost}; {1e3 * first:.0f} ms with its tables and compiling"))
-    for name, found in facts.get("pyscf", {}).items():
-        if name != "skipped":
+    for name, found in (report.pyscf or {}).items():
+        if not isinstance(found, str):
             found = (
                 f"{found['seconds']:.3g} s, {found['seconds'] / product:.3g} times as long; "
                 f"largest difference {found['difference']:.1e}"

@@ -5,19 +5,17 @@ import importlib.metadata
 import logging
 import platform
 import re
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from fulqrum_gpu.api.tile import TileGPUResidentHamiltonian
 from fulqrum_gpu.cli.report import aligned
 from fulqrum_gpu.eigen.primme import primme_status
 from fulqrum_gpu.log import log
 from fulqrum_gpu.model.generate import generated_problem
-from fulqrum_gpu.operator.tile import TileGPUResidentHamiltonian
 from fulqrum_gpu.parallel.local import LocalComm
 from fulqrum_gpu.parallel.placement import driver_version, visible_cards
-from fulqrum_gpu.parallel.team import Team
+from fulqrum_gpu.parallel.team import Communicator, Team
 from fulqrum_gpu.parallel.transports import mpi_is_cuda_aware, nccl_module
 from fulqrum_gpu.parallel.world import launcher, mpi_library
 
@@ -72,7 +70,7 @@ def _cuda() -> list[Finding]:
     return found
 
 
-def _mpi(comm: Any) -> Finding:
+def _mpi(comm: Communicator) -> Finding:
     if isinstance(comm, LocalComm):
         return "MPI", ABSENT, "one process only; load your MPI's module, or pip install mpich"
     aware = "CUDA-aware" if mpi_is_cuda_aware() else "not CUDA-aware"
@@ -87,21 +85,23 @@ def _primme() -> Finding:
     return "PRIMME", OK, f"host only: {why}" if why else "built for host and GPU"
 
 
-def _product(comm: Any) -> Finding:
+def _product(comm: Communicator) -> Finding:
     """The job's own device and transport against one CPU rank."""
     hamiltonian, strings = generated_problem(8, 3, 25)
     vector = np.random.default_rng(0).normal(size=len(strings) ** 2)
-    products: list[NDArray[Any]] = []
-    alone: dict[str, Any] = {"comm": LocalComm(), "device": "cpu", "comm_backend": "inproc"}
+    products: list[np.ndarray] = []
+    places = (LocalComm(), "cpu", "inproc"), (comm, "auto", "auto")
     try:
-        for options in (alone, {"comm": comm}):
-            with TileGPUResidentHamiltonian(hamiltonian, strings, strings, **options) as op:
+        for ranks, device, backend in places:
+            with TileGPUResidentHamiltonian(
+                hamiltonian, strings, strings, comm=ranks, device=device, comm_backend=backend
+            ) as op:
                 products.append(op @ vector)
-                record = op.run_record
+                runtime = op._runtime
     except Exception as error:
         return "product", BROKEN, f"{type(error).__name__}: {error}"
     difference = np.abs(products[0] - products[1]).max()
-    how = f"{record['hardware']}, {record['backend']} ({record['reasons']['backend']})"
+    how = f"{runtime.device.description}, {runtime.backend} ({runtime.reasons()['backend']})"
     status = OK if difference < 1e-10 else BROKEN
     return "product", status, f"{how}; differs from one CPU rank's by {difference:.0e}"
 
@@ -126,7 +126,7 @@ def _local() -> list[Finding]:
     return [("Python", OK, f"{platform.python_version()}; {versions}"), *_cuda(), _primme()]
 
 
-def run(args: argparse.Namespace, comm: Any, team: Team) -> int:
+def run(args: argparse.Namespace, comm: Communicator, team: Team) -> int:
     findings = team.gather([*_local(), _mpi(comm)])
     log.setLevel(logging.WARNING)
     products = team.gather(_product(comm))

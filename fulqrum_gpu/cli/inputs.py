@@ -4,20 +4,29 @@ import argparse
 import re
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
+
+import numpy as np
 
 from fulqrum_gpu.config import BACKENDS, DEVICES, EXCHANGES, KERNELS, GpuConfig
 from fulqrum_gpu.formats.counts import read_counts, strings_from_counts
 from fulqrum_gpu.formats.fcidump import read_fcidump
 from fulqrum_gpu.formats.strings import read_strings
+from fulqrum_gpu.methods.settings import Irrep
 from fulqrum_gpu.model.generate import generated_problem
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
-from fulqrum_gpu.model.strings import StringSet
+from fulqrum_gpu.model.orbsym import string_irreps
 from fulqrum_gpu.model.subspace import resolve_strings
-from fulqrum_gpu.operator.options import require_same
-from fulqrum_gpu.parallel.team import Team
+from fulqrum_gpu.parallel.options import Keywords
+from fulqrum_gpu.parallel.team import Communicator, Team
+from fulqrum_gpu.spaces.subspace import Strings
 
-Problem = tuple[MolecularHamiltonian, StringSet, StringSet]
+
+class Input(NamedTuple):
+    """What the files hold."""
+
+    hamiltonian: MolecularHamiltonian
+    strings: Strings
 
 
 def numbers(form: str) -> Callable[[str], tuple[int, ...]]:
@@ -59,6 +68,69 @@ def add_problem_arguments(parser: argparse.ArgumentParser, *, generated: bool = 
         )
 
 
+def _irrep(text: str) -> int | tuple[str, str]:
+    if text.strip().isdecimal():
+        return int(text)
+    if match := re.fullmatch(r"\s*([01]+)\s*,\s*([01]+)\s*", text):
+        return match[1], match[2]
+    raise argparse.ArgumentTypeError(
+        f"expected a number as in the file's ORBSYM, or a determinant as two bit strings "
+        f"ALPHA,BETA, not {text!r}"
+    )
+
+
+def add_irrep_argument(group: argparse._ArgumentGroup) -> None:
+    group.add_argument(
+        "--irrep",
+        type=_irrep,
+        metavar="N|ALPHA,BETA",
+        help="one symmetry: numbered as the file's ORBSYM, or that of a determinant",
+    )
+
+
+def add_state_arguments(group: argparse._ArgumentGroup) -> None:
+    """The flags that say which states are wanted, and so change a job's size."""
+    group.add_argument("--nroots", type=positive, default=1, metavar="N", help="default: 1")
+    group.add_argument("--spin-sq", type=float, metavar="S2", help="aim for this S(S+1)")
+    add_irrep_argument(group)
+
+
+def first_label(args: argparse.Namespace, hamiltonian: MolecularHamiltonian) -> int | None:
+    """The number from which the file's ORBSYM counts, or None if it is unusable."""
+    return hamiltonian._file_numbering(config_from(args).symmetry_threshold)
+
+
+def irrep_from(args: argparse.Namespace, given: Input) -> Irrep | None:
+    """--irrep as `solve` takes it."""
+    hamiltonian, strings = given
+    if not isinstance(args.irrep, int):
+        return args.irrep
+    first, labels = first_label(args, hamiltonian), hamiltonian._file_orbsym
+    if first is None or labels is None:
+        if labels is None:
+            fault = "there is none with a label for each orbital"
+        elif len(set(labels)) == 1:
+            fault = "its labels are all alike"
+        else:
+            largest = hamiltonian._forbidden(np.array(labels) - min(1, *labels))
+            fault = f"the integrals break it: one that it forbids is {largest:.2g}"
+            if largest <= 1e-6:
+                fault += " (if that is noise, set FQ_SYMMETRY_THRESHOLD above it)"
+        raise ValueError(
+            f"--irrep {args.irrep} is numbered as the file's ORBSYM, but {fault}. Name the "
+            "symmetry by one of its determinants instead: --irrep ALPHA,BETA"
+        )
+    orbsym = np.array(labels) - first
+    alpha, beta = (np.unique(string_irreps(spin.occupations(), orbsym)) for spin in strings)
+    formed = (np.unique(alpha[:, None] ^ beta) + first).tolist()
+    if args.irrep not in formed:
+        raise ValueError(
+            f"the strings form no determinant of --irrep {args.irrep}: numbered as the file's "
+            f"ORBSYM, they have the irreps {formed}"
+        )
+    return args.irrep - first
+
+
 def add_layout_arguments(parser: argparse.ArgumentParser, *, devices: bool = True) -> None:
     add = parser.add_argument_group("layout").add_argument
     add("--grid", type=numbers("PxQ"), metavar="PxQ", help="ranks along alpha by ranks along beta")
@@ -71,11 +143,11 @@ def add_layout_arguments(parser: argparse.ArgumentParser, *, devices: bool = Tru
 
 def config_from(args: argparse.Namespace) -> GpuConfig:
     flags = {name: getattr(args, name, None) for name in ("exchange", "backend", "kernels")}
-    given: dict[str, Any] = {name: value for name, value in flags.items() if value}
+    given = {name: value for name, value in flags.items() if value}
     return replace(GpuConfig.from_environ(), **given)
 
 
-def operator_options(args: argparse.Namespace, comm: Any) -> dict[str, Any]:
+def operator_options(args: argparse.Namespace, comm: Communicator) -> Keywords:
     return {
         "comm": comm,
         "process_grid": args.grid,
@@ -84,13 +156,13 @@ def operator_options(args: argparse.Namespace, comm: Any) -> dict[str, Any]:
     }
 
 
-def read_problem(args: argparse.Namespace, team: Team) -> Problem:
+def read_problem(args: argparse.Namespace, team: Team) -> Input:
     """Collective. Rank 0 reads the files and broadcasts."""
-    require_same(team, {f"values of --{k.replace('_', '-')}": v for k, v in vars(args).items()})
+    team.require_same({f"values of --{k.replace('_', '-')}": v for k, v in vars(args).items()})
     return team.broadcast(_read(args) if team.rank == 0 else None)
 
 
-def _read(args: argparse.Namespace) -> Problem:
+def _read(args: argparse.Namespace) -> Input:
     if (args.max_strings or args.merge_spins) and not args.counts:
         raise ValueError("--max-strings and --merge-spins apply only to --counts")
     if args.counts and (args.alpha_dets or args.beta_dets):
@@ -100,7 +172,7 @@ def _read(args: argparse.Namespace) -> Problem:
         raise ValueError("--generate takes the place of all input files")
     if generate:
         hamiltonian, strings = generated_problem(*generate)
-        return hamiltonian, strings, strings
+        return Input(hamiltonian, (strings, strings))
     if args.fcidump is None:
         raise ValueError("give --fcidump or --generate")
     hamiltonian = read_fcidump(args.fcidump, nelec=args.nelec, symmetry=args.symmetry)
@@ -117,4 +189,4 @@ def _read(args: argparse.Namespace) -> Problem:
             read_counts(args.counts, norb=norb), norb, hamiltonian.nelec,
             max_strings=args.max_strings, merge_spins=args.merge_spins,
         )  # fmt: skip
-    return hamiltonian, *resolve_strings(hamiltonian, alpha, beta)
+    return Input(hamiltonian, resolve_strings(hamiltonian, alpha, beta))

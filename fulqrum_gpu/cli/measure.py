@@ -1,94 +1,146 @@
 """Timing products, and the yardsticks beside them."""
 
+import argparse
 import statistics
 import time
 from collections.abc import Callable
-from typing import Any
+from dataclasses import replace
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 
-from fulqrum_gpu.devices.base import Array, Device
-from fulqrum_gpu.operator.density import density_matrices
-from fulqrum_gpu.operator.engine import Engine
-from fulqrum_gpu.operator.spin import add_spin_square
-from fulqrum_gpu.operator.terms import applies
-from fulqrum_gpu.operator.vectors import fill_noise, gather
+from fulqrum_gpu.cli import inputs
+from fulqrum_gpu.devices.base import DOUBLE, Array, Device
+from fulqrum_gpu.methods.problem import pose
+from fulqrum_gpu.methods.settings import Settings
+from fulqrum_gpu.operators.density import density_matrices
+from fulqrum_gpu.operators.operator import Operator
+from fulqrum_gpu.operators.plan import Demand, plan_tiling
+from fulqrum_gpu.operators.spin import spin_square
+from fulqrum_gpu.operators.terms import HamiltonianTerms
+from fulqrum_gpu.operators.whole import whole_demand, whole_operator
+from fulqrum_gpu.parallel.runtime import Runtime
+from fulqrum_gpu.parallel.schedule import SameSpin, steps_of
+from fulqrum_gpu.spaces.state import State
+from fulqrum_gpu.spaces.storage import Storage
 from fulqrum_gpu.tables.workers import limiting_blas
 
+_DGEMM_SIDES = {"gpu": 8192, "cpu": 2048}
 
-def timed(device: Device, work: Callable[[], Any]) -> float:
+
+class Timed(NamedTuple):
+    """Median seconds of the slowest rank, by name; the random vector, and its product."""
+
+    seconds: dict[str, float]
+    x: State
+    y: State
+
+
+class Yardstick(TypedDict):
+    """Another program's product."""
+
+    seconds: float
+    difference: float
+
+
+def benchmarked(
+    runtime: Runtime, given: inputs.Input, args: argparse.Namespace
+) -> tuple[Operator, Demand]:
+    """Collective. H on whole matrices, or with --solver-product in a solve's largest sector."""
+    hamiltonian, strings = given
+    if not args.solver_product:
+        operator = whole_operator(runtime, hamiltonian, strings)
+        return operator, whole_demand(operator.source.subspace, hamiltonian, operator.terms.found)
+    with runtime.seconds.timing("tables"):
+        settings = Settings(irrep=inputs.irrep_from(args, given))
+        threshold = runtime.options.config.symmetry_threshold
+        problem = pose(hamiltonian, strings, settings, threshold, runtime.workers)
+        demand = replace(problem.demand(), vectors=2)
+        tiling = plan_tiling(runtime, demand)
+        terms = HamiltonianTerms(tiling, hamiltonian, problem.symmetry.found)
+        operator = Operator(terms, Storage(tiling, *problem.largest))
+        operator.build_tables()
+    return operator, demand
+
+
+def timed(device: Device, work: Callable[[], object]) -> float:
     """Seconds between device events."""
-    start = device.mark()
+    start = device.lanes.mark()
     work()
-    stop = device.mark()
-    device.finish()
-    return device.seconds(start, stop)
+    stop = device.lanes.mark()
+    device.lanes.finish()
+    return device.lanes.seconds(start, stop)
 
 
-def time_products(engine: Engine, repeats: int) -> tuple[dict[str, float], Array, Array]:
-    """Collective. Median seconds of the slowest rank, the random vector and its product.
-
-    `exposed` is the part of a product in which the busiest rank runs no kernel.
-    """
-    x, y = engine.device.empty(engine.n_local), engine.device.empty(engine.n_local)
-    fill_noise(engine, np.random.default_rng(0), x)
-    engine.apply(x, y)
+def time_products(operator: Operator, repeats: int) -> Timed:
+    """Collective. `exposed` is the part of a product in which the busiest rank runs no kernel."""
+    storage, runtime = operator.source, operator.source.runtime
+    x, y = storage.empty(), storage.empty()
+    storage.noise(np.random.default_rng(0), x)
+    operator.apply(x, y)
     samples = []
     for _ in range(repeats):
-        engine.team.check()
-        seconds = timed(engine.device, lambda: engine.apply(x, y))
-        every = engine.team.gather({"product": seconds, **engine.executor.timing})
+        runtime.team.check()
+        seconds = timed(runtime.device, lambda: operator.apply(x, y))
+        every = runtime.team.gather({"product": seconds, **runtime.executor.timing})
         slowest = {name: max(rank[name] for rank in every) for name in every[0]}
         samples.append(slowest | {"exposed": slowest["product"] - slowest["compute"]})
-    return {name: statistics.median(s[name] for s in samples) for name in samples[0]}, x, y
+    medians = {name: statistics.median(s[name] for s in samples) for name in samples[0]}
+    return Timed(medians, State(storage, x), State(storage, y))
 
 
-def time_observables(engine: Engine, x: Array, y: Array, repeats: int) -> dict[str, list[float]]:
+def time_observables(state: State, repeats: int) -> dict[str, list[float]]:
     """Collective. Seconds of the first call, which builds tables, and the median of later ones."""
-    calls = {
-        "rdm1": lambda: density_matrices(engine, x, 1, False),
-        "rdm2": lambda: density_matrices(engine, x, 2, False),
-        "spin_square": lambda: add_spin_square(engine, x, y, 1.0, 0.0),
+    calls: dict[str, Callable[[], object]] = {
+        "rdm1": lambda: density_matrices(state, 1, False),
+        "rdm2": lambda: density_matrices(state, 2, False),
+        "spin_square": lambda: spin_square(state),
     }
     found = {}
     for name, call in calls.items():
-        first, *later = (timed(engine.device, call) for _ in range(repeats + 1))
+        first, *later = (timed(state.storage.runtime.device, call) for _ in range(repeats + 1))
         found[name] = [first, statistics.median(later)]
     return found
 
 
-def useful_operations(engine: Engine) -> float:
+def useful_operations(operator: Operator) -> float:
     """Collective. Twice the multiply-adds that an unpadded product would need.
 
-    A determinant takes (alpha singles + 1) (beta singles + 1) in the mixed term, whether or not
-    symmetry lets the kernel skip some, and one for each stored same-spin element of its strings.
+    A stored amplitude takes (alpha singles + 1) (beta singles + 1) in the mixed term on average,
+    whether or not symmetry lets the kernel skip some. A same-spin term takes one for each stored
+    element and each string of the other spin.
     """
-    same_spin = 0
-    for step in applies(engine.schedule()):
-        if step.term != "mixed":
-            across = step.target.rows if step.term == "alpha" else step.target.columns
-            same_spin += engine.terms.tables(step)[0].elements * len(across)
-    alpha, beta = (float(graph.single_counts.sum() + len(graph)) for graph in engine.graphs)
-    return 2 * (alpha * beta + float(engine.team.sum(same_spin)))
+    terms, storage = operator.terms, operator.source
+    same_spin = sum(
+        terms.tables.get(terms.panels(step)).elements * step.source.frame.columns.size
+        for step in steps_of(operator.program.schedule)
+        if isinstance(step, SameSpin)
+    )
+    alpha, beta = (float(graph.single_counts.mean()) + 1 for graph in storage.subspace.graphs)
+    return 2 * (alpha * beta * storage.dimension + float(storage.runtime.team.sum(same_spin)))
 
 
-def dgemm_rate(engine: Engine) -> float:
+def dgemm_rate(runtime: Runtime) -> float:
     """This rank's operations a second in a large matrix product."""
-    device = engine.device
-    n = min(8192 if device.name == "gpu" else 2048, int((device.free_bytes() / 32) ** 0.5))
-    a, c = device.empty(n, n), device.empty(n, n)
-    keys = np.random.default_rng(0).integers(2**64, size=(2, n), dtype=np.uint64)
-    device.noise(keys[0], keys[1], a.reshape(-1))
-    with limiting_blas(engine.workers.count):
+    device = runtime.device
+    n = min(_DGEMM_SIDES[device.name], int((device.free_bytes() / (4 * DOUBLE.itemsize)) ** 0.5))
+    a: Array = device.xp.asarray(np.random.default_rng(0).uniform(-1, 1, (n, n)))
+    c = device.empty(n, n)
+    with limiting_blas(runtime.workers.count):
         seconds = [timed(device, lambda: device.xp.matmul(a, a, out=c)) for _ in range(4)]
     return 2 * n**3 / statistics.median(seconds[1:])
 
 
-def time_pyscf(engine: Engine, x: Array, y: Array) -> dict[str, Any]:
+def time_pyscf(operator: Operator, x: State, y: State) -> dict[str, Yardstick | str]:
     """PySCF's product on the same vector and threads, with its link tables built beforehand."""
-    hamiltonian, (alpha, beta) = engine.terms.hamiltonian, engine.strings
-    norb, nelec = hamiltonian.norb, (alpha.nelec, beta.nelec)
-    if engine.team.size > 1 or not hamiltonian.restricted or hamiltonian.symmetry != 8 or norb > 63:
+    hamiltonian, runtime = operator.terms.hamiltonian, x.storage.runtime
+    norb, nelec = hamiltonian.norb, x.storage.subspace.nelec
+    if (
+        runtime.team.size > 1
+        or not hamiltonian.restricted
+        or hamiltonian.symmetry != 8
+        or norb > 63
+    ):
         return {
             "skipped": "it needs one rank, and restricted 8-fold integrals of under 64 orbitals"
         }
@@ -98,8 +150,8 @@ def time_pyscf(engine: Engine, x: Array, y: Array) -> dict[str, Any]:
         from pyscf import fci, lib
     except ImportError:
         return {"skipped": "it is not installed"}
-    strings = alpha.to_ints(), beta.to_ints()
-    vector, ours = (np.ascontiguousarray(gather(engine, v).T) for v in (x, y))
+    strings = tuple(spin.to_ints() for spin in x.storage.subspace.strings)
+    vector, ours = (np.ascontiguousarray(state.matrix().T) for state in (x, y))
     eri = fci.direct_spin1.absorb_h1e(
         hamiltonian.h1_spin[0], hamiltonian.eri_full(), norb, nelec, 0.5
     )
@@ -109,10 +161,10 @@ def time_pyscf(engine: Engine, x: Array, y: Array) -> dict[str, Any]:
     if vector.shape == tuple(fci.cistring.num_strings(norb, n) for n in nelec):
         full = [fci.cistring.gen_linkstr_index_trilidx(range(norb), n) for n in nelec]
         calls["direct_spin1"] = lambda: fci.direct_spin1.contract_2e(eri, vector, norb, nelec, full)
-    found = {}
+    found: dict[str, Yardstick | str] = {}
     for name, call in calls.items():
         seconds: list[float] = []
-        with lib.with_omp_threads(engine.workers.count):
+        with lib.with_omp_threads(runtime.workers.count):
             while len(seconds) < 5 and sum(seconds) < 5:
                 began = time.perf_counter()
                 theirs = call()

@@ -4,20 +4,22 @@ import argparse
 import json
 import os
 import re
-from typing import Any
+from contextlib import closing
+from dataclasses import asdict, dataclass
 
 import numpy as np
 
 from fulqrum_gpu.cli import inputs
 from fulqrum_gpu.cli.report import aligned
 from fulqrum_gpu.log import size_text
-from fulqrum_gpu.operator import plan
-from fulqrum_gpu.operator.layout import spin_loads
-from fulqrum_gpu.operator.options import check_options
-from fulqrum_gpu.parallel.team import Team
-from fulqrum_gpu.solvers.branch import choose_split
-from fulqrum_gpu.solvers.choice import largest_basis, least_vectors
-from fulqrum_gpu.tables.symmetry import find_irreps
+from fulqrum_gpu.methods.choice import largest_basis
+from fulqrum_gpu.methods.problem import pose
+from fulqrum_gpu.methods.settings import Settings
+from fulqrum_gpu.operators.plan import Machine, choose_layout
+from fulqrum_gpu.parallel.distribution import Distribution
+from fulqrum_gpu.parallel.options import check_options
+from fulqrum_gpu.parallel.placement import nodes_of
+from fulqrum_gpu.parallel.team import Communicator, Team
 from fulqrum_gpu.tables.workers import Workers
 
 _MOST_RANKS = 4096
@@ -33,74 +35,104 @@ def _memory(text: str) -> int:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     inputs.add_problem_arguments(parser, generated=True)
-    add = parser.add_argument_group("job").add_argument
+    group = parser.add_argument_group("job")
+    add = group.add_argument
     add("--ranks", type=inputs.positive, default=1, metavar="N", help="default: 1")
     add("--memory", type=_memory, default="80GB", help="of each GPU (default: 80GB)")
     add("--ranks-per-node", type=inputs.positive, metavar="N", help="default: all on one node")
-    add("--nroots", type=inputs.positive, default=1, metavar="N", help="default: 1")
+    inputs.add_state_arguments(group)
     add("--json", action="store_true", help="print one JSON object")
     inputs.add_layout_arguments(parser, devices=False)
 
 
-def run(args: argparse.Namespace, comm: Any, team: Team) -> int:
+@dataclass(frozen=True)
+class _Plan:
+    """What --json prints. Amplitudes are the stored numbers of the longest vector."""
+
+    dimension: int
+    sectors: int
+    amplitudes_held: int
+    fullest_amplitudes: int
+    ranks: int
+    grid: tuple[int, int]
+    exchange: str
+    reason: str
+    usable_bytes: int
+    peak_bytes: int
+    bytes: dict[str, int]
+    vectors: float
+    basis: int
+    packed: bool
+    received_bytes: int
+    received_blocks: float
+    imbalance: float
+
+
+def run(args: argparse.Namespace, comm: Communicator, team: Team) -> int:
     if args.ranks > _MOST_RANKS:
         raise ValueError(f"plan goes up to {_MOST_RANKS} ranks, not {args.ranks}")
-    options = check_options(args.ranks, process_grid=args.grid, config=inputs.config_from(args))
-    hamiltonian, alpha, beta = inputs.read_problem(args, team)
-    packed = choose_split(hamiltonian, (alpha, beta), args.ranks, args.nroots, None).packed
-    usable = args.memory - min(_CONTEXT_BYTES, args.memory // 10)
-    request = plan.request_for(
-        options,
-        hamiltonian,
-        nodes=plan.nodes_of(args.ranks, args.ranks_per_node or args.ranks),
-        free_bytes=int(usable * options.config.memory_fraction),
-        vectors=least_vectors(args.nroots, packed=packed),
-        grid_vectors=least_vectors(args.nroots),
-        link="nccl",
+    options = check_options(
+        args.ranks, {"process_grid": args.grid, "config": inputs.config_from(args)}
     )
-    irreps = find_irreps(hamiltonian, options.config.symmetry_threshold)
-    loads = spin_loads((alpha, beta), irreps, Workers(len(os.sched_getaffinity(0))))
-    layout, reason = plan.choose_layout(*loads, request)
-    memory = layout.memory(request.vectors, request.integral_bytes)
+    given = inputs.read_problem(args, team)
+    settings = Settings(args.nroots, spin_sq=args.spin_sq, irrep=inputs.irrep_from(args, given))
+    usable = args.memory - min(_CONTEXT_BYTES, args.memory // 10)
+    nodes = nodes_of(args.ranks, args.ranks_per_node or args.ranks)
+    machine = Machine(nodes, int(usable * options.config.memory_fraction), "nccl", options)
+    with closing(Workers(len(os.sched_getaffinity(0)))) as workers:
+        problem = pose(*given, settings, options.config.symmetry_threshold, workers)
+        demand = problem.demand()
+        cost, reason = choose_layout(demand, machine)
+    memory = cost.memory(demand.vectors, demand.integral_bytes)
     totals = np.sum(list(memory.values()), axis=0)
-    sizes, work, received = layout.grid.block_sizes(), layout.work(), layout.received()
-    room = request.free_bytes - totals + memory["vectors"]
-    basis = int((room // ((8 if packed else 16) * sizes.clip(1))).min())
-    facts: dict[str, Any] = {
-        "dimension": int(sizes.sum()),
-        "ranks": args.ranks,
-        "grid": list(layout.grid.shape),
-        "exchange": layout.exchange,
-        "reason": reason,
-        "usable_bytes": request.free_bytes,
-        "peak_bytes": int(totals.max()),
-        "bytes": {name: int(values[totals.argmax()]) for name, values in memory.items()},
-        "basis": min(largest_basis(args.nroots), basis),
-        "packed": packed,
-        "received_bytes": 8 * int(received.max()),
-        "received_blocks": float(received.max() / sizes.mean()),
-        "imbalance": float(work.max() / work.mean()),
-    }
-    print(json.dumps(facts) if args.json else _as_text(facts, request.vectors))
+    sizes = Distribution(demand.pattern, cost.layout.grid).sizes
+    work, received = cost.work(), cost.received().max()
+    # Each further basis vector comes with its product.
+    further = (machine.free_bytes - totals) // (2 * demand.itemsize * sizes.clip(1))
+    plan = _Plan(
+        dimension=problem.subspace.dimension,
+        sectors=len(problem.sectors),
+        amplitudes_held=demand.pattern.dimension,
+        fullest_amplitudes=int(sizes.max()),
+        ranks=args.ranks,
+        grid=cost.layout.grid.shape,
+        exchange=cost.layout.exchange,
+        reason=reason,
+        usable_bytes=machine.free_bytes,
+        peak_bytes=int(totals.max()),
+        bytes={name: int(values[totals.argmax()]) for name, values in memory.items()},
+        vectors=demand.vectors,
+        basis=min(largest_basis(args.nroots), args.nroots + 2 + int(further.min())),
+        packed=demand.pattern.sign is not None,
+        received_bytes=int(demand.itemsize * received),
+        received_blocks=float(received / sizes.mean()),
+        imbalance=float(work.max() / work.mean()),
+    )
+    print(json.dumps(asdict(plan)) if args.json else _as_text(plan))
     return 0
 
 
-def _as_text(facts: dict[str, Any], vectors: float) -> str:
-    peak, usable = size_text(facts["peak_bytes"]), size_text(facts["usable_bytes"])
-    traffic = f"{size_text(facts['received_bytes'])}, or {facts['received_blocks']:.1f} mean blocks"
-    packing = ", as triangles of half a vector (one rank only)" * facts["packed"]
+def _as_text(plan: _Plan) -> str:
+    peak, usable = size_text(plan.peak_bytes), size_text(plan.usable_bytes)
+    stored = f"{plan.amplitudes_held:,} amplitudes in the largest of {plan.sectors} sector(s)"
+    if plan.packed:
+        stored += ", packed by alpha-beta symmetry"
+    if plan.ranks > 1:
+        stored += f"; {plan.fullest_amplitudes:,} on the fullest rank"
+    traffic = f"{size_text(plan.received_bytes)}, or {plan.received_blocks:.1f} mean shares"
     return aligned(
         [
-            ("determinants", f"{facts['dimension']:,}"),
-            ("grid", "{}x{}".format(*facts["grid"])),
-            ("exchange", f"{facts['exchange']} ({facts['reason']})"),
-            ("memory", f"{peak} of {usable} usable on the fullest rank, with {vectors:g} vectors"),
-            *((f"  {name}", size_text(size)) for name, size in facts["bytes"].items()),
-            ("solver", f"room for a basis of {facts['basis']}{packing}"),
-            ("traffic", f"{traffic}, received by the busiest rank in a product"),
+            ("determinants", f"{plan.dimension:,}"),
+            ("stored", stored),
+            ("grid", "{}x{}".format(*plan.grid)),
+            ("exchange", f"{plan.exchange} ({plan.reason})"),
             (
-                "imbalance",
-                f"{facts['imbalance']:.3f} (the busiest rank's counted work over the mean)",
+                "memory",
+                f"{peak} of {usable} usable on the fullest rank, with {plan.vectors:g} vectors",
             ),
+            *((f"  {name}", size_text(size)) for name, size in plan.bytes.items()),
+            ("solver", f"room for a basis of {plan.basis}"),
+            ("traffic", f"about {traffic}, received by the busiest rank in a product"),
+            ("imbalance", f"{plan.imbalance:.3f} (the busiest rank's counted work over the mean)"),
         ]
     )

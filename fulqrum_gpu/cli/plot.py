@@ -2,11 +2,11 @@
 
 import importlib.util
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from fulqrum_gpu.formats.atomic import atomic_file
+from fulqrum_gpu.methods.progress import Step
 
 _FORMATS = (".png", ".pdf", ".svg")
 
@@ -20,7 +20,7 @@ def check(path: str) -> None:
 
 def draw(
     path: str,
-    iterations: list[dict[str, Any]],
+    iterations: list[Step],
     tol: float,
     occupancies: tuple[np.ndarray, np.ndarray],
     final: tuple[int, np.ndarray] | None = None,
@@ -32,7 +32,9 @@ def draw(
     figure = Figure(figsize=(10, 4), layout="constrained")
     left, right = figure.subplots(1, 2)
     if iterations and final is not None:
-        ends = ({"matvecs": final[0], "root": n, "residual": r} for n, r in enumerate(final[1]))
+        ends = (
+            Step(matvecs=final[0], root=n, value=np.nan, residual=r) for n, r in enumerate(final[1])
+        )
         iterations = [*iterations, *ends]
     for root in sorted({entry["root"] for entry in iterations}):
         points = [(e["matvecs"], e["residual"]) for e in iterations if e["root"] == root]

@@ -5,20 +5,21 @@ import json
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import numpy as np
 
+from fulqrum_gpu.api.result import Result
+from fulqrum_gpu.api.solve import solve_on_new_runtime
 from fulqrum_gpu.cli import inputs, plot
 from fulqrum_gpu.formats.atomic import atomic_file, require_writable
-from fulqrum_gpu.formats.states import as_folder
+from fulqrum_gpu.formats.states import as_folder, json_numbers
 from fulqrum_gpu.log import log
-from fulqrum_gpu.parallel.team import Team
-from fulqrum_gpu.solvers import solve
-from fulqrum_gpu.solvers.choice import SOLVERS
-from fulqrum_gpu.solvers.progress import catching_signals
-from fulqrum_gpu.solvers.result import Result
-from fulqrum_gpu.solvers.storage import json_numbers, require_savable
+from fulqrum_gpu.methods.progress import Step, catching_signals
+from fulqrum_gpu.methods.saving import require_savable
+from fulqrum_gpu.methods.settings import SOLVERS, Settings
+from fulqrum_gpu.operators.density import Matrices
+from fulqrum_gpu.parallel.team import Communicator, Team
 
 NOT_CONVERGED = 3
 OUT_VERSION = 1
@@ -26,11 +27,11 @@ OUT_VERSION = 1
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     inputs.add_problem_arguments(parser)
-    add = parser.add_argument_group("solver").add_argument
+    group = parser.add_argument_group("solver")
+    add = group.add_argument
     add("-r", "--residual-norm", type=float, default=1e-5, metavar="R", help="default: 1e-5")
-    add("--nroots", type=inputs.positive, default=1, metavar="N", help="default: 1")
-    add("--spin-sq", type=float, metavar="S2", help="aim for this S(S+1) with a penalty")
-    add("--spin-shift", type=float, default=0.1, metavar="X", help="its weight (default: 0.1)")
+    inputs.add_state_arguments(group)
+    add("--spin-shift", type=float, default=0.1, metavar="X", help="of its penalty (default: 0.1)")
     add("--solver", choices=SOLVERS, default="auto", help="default: PRIMME where its basis fits")
     add("--gpu-eigsh", type=int, choices=(0, 1), help="keep the basis on the host (0) or GPU (1)")
     add("--max-matvecs", type=inputs.positive, metavar="N", help="stop after N products")
@@ -67,28 +68,36 @@ def _check_outputs(args: argparse.Namespace, team: Team) -> None:
         require_savable(team, as_folder(args.save))
 
 
-def run(args: argparse.Namespace, comm: Any, team: Team) -> int:
+def run(args: argparse.Namespace, comm: Communicator, team: Team) -> int:
     # With a checkpoint, neither signal may cost the results while they are read or written.
     with catching_signals(args.checkpoint is not None):
         return _run(args, comm, team)
 
 
-def _run(args: argparse.Namespace, comm: Any, team: Team) -> int:
+def _run(args: argparse.Namespace, comm: Communicator, team: Team) -> int:
     began = time.perf_counter()
     _check_outputs(args, team)
-    hamiltonian, alpha, beta = inputs.read_problem(args, team)
-    gpu_basis = None if args.gpu_eigsh is None else bool(args.gpu_eigsh)
-    settings = solve.Settings(
-        args.nroots, args.residual_norm, args.spin_sq, args.spin_shift, args.max_matvecs,
-        args.solver, args.checkpoint_interval, gpu_basis,
-    )  # fmt: skip
-    options = inputs.operator_options(args, comm)
-    result, _ = solve.run(
-        hamiltonian, (alpha, beta), settings, args.guess, args.checkpoint, options
+    given = inputs.read_problem(args, team)
+    settings = Settings(
+        nroots=args.nroots,
+        tol=args.residual_norm,
+        spin_sq=args.spin_sq,
+        spin_shift=args.spin_shift,
+        irrep=inputs.irrep_from(args, given),
+        max_matvecs=args.max_matvecs,
+        solver=args.solver,
+        checkpoint_interval=args.checkpoint_interval,
+        gpu_basis=None if args.gpu_eigsh is None else bool(args.gpu_eigsh),
     )
+    keywords = inputs.operator_options(args, comm)
+    result = Result(solve_on_new_runtime(*given, settings, args.guess, args.checkpoint, keywords))
+    first = inputs.first_label(args, given.hamiltonian)
     with result, team.together():
         # The energies come first, and neither they nor the files depend on the other's writing.
-        report = _as_json(result, time.perf_counter() - began) if args.json else _as_text(result)
+        if args.json:
+            report = _as_json(result, first or 0, time.perf_counter() - began)
+        else:
+            report = _as_text(result, first)
         if team.rank == 0:
             with suppress(OSError):  # the text stays buffered, and fails again at the end
                 print(report, flush=True)
@@ -97,28 +106,29 @@ def _run(args: argparse.Namespace, comm: Any, team: Team) -> int:
         arrays = _density_matrices(result, args.rdm)
         occupancies = result.occupancies() if args.plot is not None else None
         if args.out is not None and team.rank == 0:
-            arrays |= {"energies": result.energies, "converged": result.converged}
+            arrays |= {"energies": result.energies, "converged": np.array(result.converged)}
             with atomic_file(args.out) as stream:
-                np.savez(stream, **arrays, format_version=OUT_VERSION)
+                np.savez(stream, **arrays, format_version=OUT_VERSION)  # type: ignore[arg-type]
         if occupancies is not None and team.rank == 0:
-            steps, end = result.run_record["iterations"], (result.matvecs, result.residual_norms)
+            steps = cast(list[Step], result.run_record["iterations"])
+            end = result.matvecs, result.residual_norms
             plot.draw(args.plot, steps, settings.tol, occupancies, end)
     for path in filter(None, (args.save, args.out, args.plot)) if team.rank == 0 else ():
         log.info("wrote %s", path)
     return 0 if result.converged else NOT_CONVERGED
 
 
-def _density_matrices(result: Result, order: int) -> dict[str, Any]:
+def _density_matrices(result: Result, order: int) -> dict[str, np.ndarray]:
     if order == 0:
         return {}
     rdms = result.rdms(rank=order)
-    (ga, gb), twos = rdms if order == 2 else (rdms, ())
+    (ga, gb), twos = cast(tuple[Matrices, Matrices], rdms if order == 2 else (rdms, ()))
     natural = np.linalg.eigvalsh(ga + gb)[::-1]
     log.info("natural occupations: %s", " ".join(f"{n:.4f}" for n in natural.clip(0)))
     return {"gamma_a": ga, "gamma_b": gb, **dict(zip(("G_aa", "G_ab", "G_bb"), twos, strict=False))}
 
 
-def _as_json(result: Result, seconds: float) -> str:
+def _as_json(result: Result, first_label: int, seconds: float) -> str:
     record = result.run_record
     return json.dumps(
         {
@@ -126,21 +136,27 @@ def _as_json(result: Result, seconds: float) -> str:
             "converged": result.converged,
             "residual_norms": json_numbers(result.residual_norms),
             "spin_square": json_numbers(result.spin_square),
+            "irreps": (result.irreps + first_label).tolist(),
+            "orbsym": (result.orbsym + first_label).tolist(),
             "dimension": record["dimension"],
             "matvecs": result.matvecs,
             "seconds": seconds,
-            **{name: record[name] for name in ("solver", "device", "ranks")},
+            **{name: record[name] for name in ("solver", "device", "ranks", "amplitudes_held")},
         }
     )
 
 
-def _as_text(result: Result) -> str:
+def _as_text(result: Result, first_label: int | None) -> str:
+    """Irreps are shown where the file has a numbering for them."""
     lines = [f"{'root':>4} {'energy':>18} {'residual':>10} {'S^2':>9}"]
     rows = zip(result.energies, result.residual_norms, result.spin_square, strict=True)
     for root, (energy, residual, spin) in enumerate(rows):
         spin_text = f"{spin:.5f}" if np.isfinite(spin) else "-"
         lines.append(f"{root:>4} {energy:>18.10f} {residual:>10.2e} {spin_text:>9}")
-    seconds = result.run_record["seconds"]
+    if first_label is not None:
+        cells = ["irrep", *map(str, result.irreps + first_label)]
+        lines = [f"{line} {cell:>6}" for line, cell in zip(lines, cells, strict=True)]
+    seconds = cast(dict[str, float], result.run_record["seconds"])
     lines.append(
         f"{'converged' if result.converged else 'NOT CONVERGED'} after {result.matvecs} products; "
         f"{seconds['solver']:.2f} s in the solver, {seconds['products']:.2f} s of it in products"

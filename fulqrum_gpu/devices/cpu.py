@@ -1,23 +1,34 @@
 """The CPU as a device: compiled kernels on a pool of threads."""
 
+import resource
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise
-from typing import Any
+from typing import TypeVar, cast
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
-from fulqrum_gpu.devices import cpu_mixed, cpu_terms, cpu_triangle, cpu_vectors
-from fulqrum_gpu.devices.base import Array, Device, Lane
-from fulqrum_gpu.devices.cpu_terms import STRIP
-from fulqrum_gpu.devices.cpu_triangle import Matrix
+from fulqrum_gpu.devices import cpu_mixed, cpu_move, cpu_terms, cpu_vectors
+from fulqrum_gpu.devices.base import (
+    DOUBLE,
+    Array,
+    Device,
+    Lane,
+    Lanes,
+    Mark,
+    TermKernels,
+    VectorKernels,
+    is_cupy,
+)
+from fulqrum_gpu.devices.cpu_terms import STRIP, Matrix
 from fulqrum_gpu.model.memory import available_host_bytes
 from fulqrum_gpu.tables.diagonal import Diagonal
 from fulqrum_gpu.tables.graph import TILE
 from fulqrum_gpu.tables.mixed import Couplings, Items, MixedShape, Tiles
+from fulqrum_gpu.tables.moves import COLUMNS, ROWS, Moves, Rows
 from fulqrum_gpu.tables.observables import LabelGroups, LabelLists, Overlaps, RowLinks
 from fulqrum_gpu.tables.panels import Panels
 from fulqrum_gpu.tables.workers import Workers
@@ -25,145 +36,62 @@ from fulqrum_gpu.tables.workers import Workers
 _COEFFICIENT_BYTES = 1 << 19  # an item's coefficients should stay in a core's L2
 _LEAST_ELEMENTS = 1 << 16  # of a vector pass, for one thread
 _COPY_BYTES = 1 << 30  # for the threads' own copies of a density matrix
+_Result = TypeVar("_Result")
 
 
-def _flat(matrix: np.ndarray, transposed: bool = False) -> Matrix:
-    if matrix.ndim == 1:  # a triangle
-        return matrix, 0, 1
+def _flat(matrix: np.ndarray) -> Matrix:
     rows, columns = matrix.shape
-    stride = matrix.strides[0] // 8 if rows > 1 else columns
-    flat = as_strided(matrix, ((rows - 1) * stride + columns,), (8,))
-    return (flat, 1, stride) if transposed else (flat, stride, 1)
+    stride = matrix.strides[0] // matrix.itemsize if rows > 1 else columns
+    return as_strided(matrix, ((rows - 1) * stride + columns,), (matrix.itemsize,)), stride
 
 
-class CpuDevice(Device):
-    """Work is done before each call returns, so both lanes are the caller's own thread."""
+class _Threaded:
+    def __init__(self, workers: Workers) -> None:
+        self._workers = workers
 
-    name, kernels, xp = "cpu", "numba", np
+    def _split(
+        self, kernel: Callable[..., _Result], n: int, least: int, *args: object
+    ) -> list[_Result]:
+        """kernel(*args, start, stop) over parts of range(n)."""
+        parts = self._workers.split(range(n), least, per_thread=2)
+        return self._workers.map(lambda part: kernel(*args, part.start, part.stop), parts)
 
-    def __init__(self, workers: Workers, memory_share: float) -> None:
-        self.description = f"CPU, {workers.count} thread{'s' if workers.count > 1 else ''}"
-        self._workers, self._memory_share = workers, memory_share
-
-    def _split(self, kernel: Callable[..., Any], n: int, least: int, *args: Any) -> list[Any]:
-        """kernel(*args, start, stop) over pieces of range(n)."""
-        pieces = self._workers.split(range(n), least, per_thread=2)
-        return self._workers.map(lambda piece: kernel(*args, piece.start, piece.stop), pieces)
+    def _split_rows(
+        self, kernel: Callable[..., None], rows: int, columns: int, *args: object
+    ) -> None:
+        if columns:
+            self._split(kernel, rows, 1 + _LEAST_ELEMENTS // columns, *args)
 
     def _split_evenly(
-        self, kernel: Callable[..., Any], work: np.ndarray, unit: int, n: int, *args: Any
+        self, kernel: Callable[..., None], work: np.ndarray, unit: int, n: int, *args: object
     ) -> None:
-        """The same where every piece repeats some work: one a thread, cut by each unit's `work`."""
+        """The same where every part repeats some work: one a thread, cut by each unit's `work`."""
         total = np.cumsum(work)
         shares = np.arange(self._workers.count + 1) * total[-1] / self._workers.count
         cuts = np.unique(np.minimum(np.searchsorted(total, shares, "right") * unit, n)).tolist()
-        self._workers.map(lambda piece: kernel(*args, *piece), pairwise(cuts))
+        self._workers.map(lambda part: kernel(*args, *part), pairwise(cuts))
 
-    def activate(self) -> AbstractContextManager[Any]:
+
+class CpuLanes(Lanes):
+    """Work is done before each call returns, so both lanes are the caller's own thread."""
+
+    def use(self, lane: Lane) -> AbstractContextManager[object]:
         return nullcontext()
 
-    def free_bytes(self) -> int:
-        return int(available_host_bytes() * self._memory_share)
-
-    def scratch_bytes(self, strings: int, width: int) -> int:
-        return 2 * 8 * STRIP * strings * self._workers.count
-
-    def release(self) -> None:
-        """The kernels keep no scratch between calls."""
-
-    def to_host(self, array: Array) -> np.ndarray:
-        return array
-
-    def zero(self, array: Array) -> None:
-        array.fill(0.0)
-
-    def copy(self, source: Array, target: Array, *, add: bool = False) -> None:
-        if add:
-            target += source
-        else:
-            target[...] = source
-
-    def unpack(self, x: Array, sign: int, scale: float, out: Array, top: int, left: int) -> None:
-        args = x, sign, float(scale), _flat(out), top, left, out.shape[1]
-        self._split_rows(cpu_triangle.unpack, *out.shape, *args)
-
-    def fold(self, y: Array, sign: int, scale: float, matrix: Array, top: int, left: int) -> None:
-        # Each half in turn, so that no two threads add to one row of y.
-        rows, columns = matrix.shape
-        lower = y, sign, float(scale), _flat(matrix), top, left, columns, True
-        self._split_rows(cpu_triangle.fold, rows, columns, *lower)
-        upper = y, sign, float(sign * scale), _flat(matrix, True), left, top, rows, False
-        self._split_rows(cpu_triangle.fold, columns, rows, *upper)
-
-    def lane(self, lane: Lane) -> AbstractContextManager[Any]:
-        return nullcontext()
-
-    def mark(self) -> float:
+    def mark(self) -> Mark:
         return time.perf_counter()
 
-    def wait_for(self, mark: Any) -> None:
+    def wait_for(self, mark: Mark) -> None:
         """Every mark has been reached."""
 
     def finish(self) -> None:
         """No work is ever pending."""
 
-    def seconds(self, start: float, stop: float) -> float:
-        return stop - start
+    def seconds(self, start: Mark, stop: Mark) -> float:
+        return cast(float, stop) - cast(float, start)
 
-    def mixed_shape(self, links: float) -> MixedShape:
-        return MixedShape(_COEFFICIENT_BYTES, 88, 40)
 
-    def mixed(
-        self, couplings: Couplings, tiles: Tiles, items: Items, x: Array, y: Array, sign: int = 0
-    ) -> None:
-        widths = x.shape[1], (x if sign else y).shape[1]
-        work = tiles.spans[:, :, 1].sum(axis=0) + 1
-        if sign:  # a tile takes only the links whose rows reach it
-            rows = items.rows[items.heads[0, 2] : items.heads[-1, 2:].sum()]
-            work = work * (np.bincount(rows // TILE, minlength=len(work))[::-1].cumsum()[::-1] + 1)
-        args = couplings, tiles, items, _flat(x), _flat(y), widths, sign
-        self._split_evenly(cpu_mixed.mixed, work, TILE, widths[1], *args)
-
-    def same_spin(self, panels: Panels, x: Array, y: Array, *, transposed: bool) -> None:
-        args = (
-            _flat(x, transposed),
-            _flat(y, transposed),
-            (x.shape[transposed], y.shape[transposed]),
-        )
-        self._split(cpu_terms.same_spin, x.shape[not transposed], STRIP, panels, *args)
-
-    def spin_flips(
-        self, lists: LabelLists, links: RowLinks, scale: float, x: Array, y: Array, sign: int = 0
-    ) -> None:
-        args = lists, links, float(scale), _flat(x), _flat(y), sign
-        self._split(cpu_terms.spin_flips, len(links.heads), 64, *args)
-
-    def overlap_copies(self, labels: int) -> int:
-        return max(1, min(self._workers.count, _COPY_BYTES // max(1, 8 * labels**2)))
-
-    def overlaps(
-        self, table: Overlaps, bra: Array, ket: Array, out: Array, *, transposed: bool
-    ) -> None:
-        heights = bra.shape[transposed], ket.shape[transposed]
-        args = table, _flat(bra, transposed), _flat(ket, transposed), heights
-        width, copies = bra.shape[not transposed], len(out)
-        self._workers.map(
-            lambda i: cpu_terms.overlaps(
-                *args, out[i], i * width // copies, (i + 1) * width // copies
-            ),
-            range(copies),
-        )
-
-    def mixed_density(
-        self, groups: LabelGroups, links: RowLinks, bra: Array, ket: Array, out: Array
-    ) -> None:
-        starts, listed = cpu_mixed.list_by_label(groups, len(out))
-        args = starts, listed, links, _flat(bra), _flat(ket), (bra.shape[1], ket.shape[1]), out
-        self._split_evenly(cpu_mixed.mixed_density, np.diff(starts), 1, len(out), *args)
-
-    def square_sums(self, x: Array) -> tuple[np.ndarray, np.ndarray]:
-        return np.einsum("ba,ba->b", x, x), np.einsum("ba,ba->a", x, x)
-
+class CpuVectors(_Threaded, VectorKernels):
     def dots(self, vectors: Array, other: Array) -> np.ndarray:
         parts = self._split(cpu_vectors.dots, len(other), _LEAST_ELEMENTS, vectors, other)
         return sum(parts, np.zeros(len(vectors)))
@@ -178,21 +106,112 @@ class CpuDevice(Device):
         args = np.array(weights, np.float64), float(value), vectors, products, out
         return sum(self._split(cpu_vectors.residual, len(out), _LEAST_ELEMENTS, *args))
 
-    def _split_rows(self, kernel: Callable[..., Any], rows: int, columns: int, *args: Any) -> None:
-        if columns:
-            self._split(kernel, rows, 1 + _LEAST_ELEMENTS // columns, *args)
+    def move(self, moves: Moves, starts: Array, source: Array, target: Array, *, add: bool) -> None:
+        # One rectangle after another, since two may add to one place.
+        for rectangle, factors in zip(moves.rectangles, moves.factors, strict=True):
+            args = rectangle, factors, starts, source, target, add
+            self._split_rows(cpu_move.move, int(rectangle[ROWS]), int(rectangle[COLUMNS]), *args)
 
     def precondition(
-        self, diagonal: Diagonal, shift: float, least: float, x: Array, out: Array, sign: int = 0
+        self, diagonal: Diagonal, rows: Rows, shift: float, least: float, x: Array, out: Array
     ) -> None:
-        args = diagonal, float(shift), float(least), x, out, sign
-        self._split_rows(cpu_vectors.precondition, len(diagonal.rows), len(diagonal.columns), *args)
+        args = diagonal, rows, float(shift), float(least), x, out
+        self._split_rows(cpu_vectors.precondition, len(rows.starts), rows.longest, *args)
 
-    def row_minima(self, diagonal: Diagonal) -> np.ndarray:
-        out = np.full(len(diagonal.rows), np.inf)
-        self._split_rows(cpu_vectors.row_minima, len(out), len(diagonal.columns), diagonal, out)
+    def row_minima(self, diagonal: Diagonal, rows: Rows) -> np.ndarray:
+        out = np.full(len(rows.starts), np.inf)
+        self._split_rows(cpu_vectors.row_minima, len(out), rows.longest, diagonal, rows, out)
         return out
 
-    def noise(self, row_keys: np.ndarray, column_keys: np.ndarray, out: Array) -> None:
-        args = row_keys, column_keys, out
-        self._split_rows(cpu_vectors.noise, len(row_keys), len(column_keys), *args)
+    def noise(self, row_keys: Array, column_keys: Array, rows: Rows, out: Array) -> None:
+        args = row_keys, column_keys, rows, out
+        self._split_rows(cpu_vectors.noise, len(row_keys), rows.longest, *args)
+
+    def row_sizes(self, x: Array, squares: Array, maxima: Array) -> None:
+        squares += np.einsum("ba,ba->b", x, x)
+        np.maximum(maxima, np.maximum(x.max(axis=1), -x.min(axis=1)), out=maxima)
+
+
+class CpuTerms(_Threaded, TermKernels):
+    form = "numba"
+
+    def mixed_shape(self, links: float) -> MixedShape:
+        return MixedShape(_COEFFICIENT_BYTES, 88, 40)
+
+    def mixed(
+        self, couplings: Couplings, tiles: Tiles, items: Items, x: Array, y: Array, rows: Rows
+    ) -> None:
+        work = cpu_mixed.tile_work(tiles, items, rows)
+        args = couplings, tiles, items, _flat(x), x.shape[1], y, rows
+        self._split_evenly(cpu_mixed.mixed, work, TILE, rows.longest, *args)
+
+    def same_spin(self, panels: Panels, x: Array, y: Array) -> None:
+        args = panels, _flat(x), _flat(y), (len(x), len(y))
+        self._split(cpu_terms.same_spin, x.shape[1], STRIP, *args)
+
+    def spin_flips(
+        self, lists: LabelLists, links: RowLinks, scale: float, x: Array, y: Array, rows: Rows
+    ) -> None:
+        args = lists, links, float(scale), _flat(x), y, rows
+        self._split(cpu_terms.spin_flips, len(links.heads), 64, *args)
+
+    def overlap_copies(self, labels: int) -> int:
+        fitting = _COPY_BYTES // max(1, DOUBLE.itemsize * labels**2)
+        return max(1, min(self._workers.count, fitting))
+
+    def overlaps(self, table: Overlaps, bra: Array, ket: Array, out: Array) -> None:
+        args = table, _flat(bra), _flat(ket), (len(bra), len(ket))
+        cuts = (np.arange(len(out) + 1) * bra.shape[1] // len(out)).tolist()
+        self._workers.map(
+            lambda i: cpu_terms.overlaps(*args, out[i], cuts[i], cuts[i + 1]), range(len(out))
+        )
+
+    def mixed_density(
+        self, groups: LabelGroups, links: RowLinks, bra: Array, rows: Rows, ket: Array, out: Array
+    ) -> None:
+        starts, listed = cpu_mixed.list_by_label(groups, len(out))
+        args = starts, listed, links, bra, rows, _flat(ket), ket.shape[1], out
+        self._split_evenly(cpu_mixed.mixed_density, np.diff(starts), 1, len(out), *args)
+
+
+class CpuDevice(Device):
+    """Host memory, of which this rank may take `memory_share`."""
+
+    name = "cpu"
+    xp = np
+
+    def __init__(self, workers: Workers, memory_share: float) -> None:
+        self.description = f"CPU, {workers.count} thread{'s' if workers.count > 1 else ''}"
+        self.lanes = CpuLanes()
+        self.vectors = CpuVectors(workers)
+        self.terms = {DOUBLE: CpuTerms(workers)}
+        self._memory_share = memory_share
+
+    def activate(self) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def free_bytes(self) -> int:
+        return int(available_host_bytes() * self._memory_share)
+
+    def peak_bytes(self) -> int:
+        return 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+    def release(self) -> None:
+        """NumPy caches no large arrays."""
+
+    def holds(self, array: Array) -> bool:
+        if is_cupy(array):
+            raise ValueError("a CuPy array was given to an operator that runs on the CPU")
+        return True
+
+    def to_host(self, array: Array) -> np.ndarray:
+        return array
+
+    def copy(self, source: Array, target: Array) -> None:
+        target[...] = source
+
+    def staging(self, count: int, dtype: DTypeLike) -> None:
+        return None
+
+    def zero(self, array: Array) -> None:
+        array.fill(0.0)

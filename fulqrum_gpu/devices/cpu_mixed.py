@@ -4,17 +4,25 @@ A CPU gains nothing from the zeros that fill a tile. So each call first lists th
 in four columns side by side, and eight beta links lie along the vector registers.
 """
 
-from typing import Any
-
 import numpy as np
 
-from fulqrum_gpu.devices.cpu_triangle import Matrix
-from fulqrum_gpu.devices.simd import LANES, add_first, fma, lane, load, spread, transposed, zero
+from fulqrum_gpu.devices.cpu_terms import Matrix
+from fulqrum_gpu.devices.simd import (
+    LANES,
+    Vector,
+    add_first,
+    fma,
+    lane,
+    load,
+    spread,
+    transposed,
+    zero,
+)
 from fulqrum_gpu.tables.bits import compiled, int64, leaf
 from fulqrum_gpu.tables.graph import TILE
 from fulqrum_gpu.tables.mixed import WINDOW, Couplings, Items, Tiles
+from fulqrum_gpu.tables.moves import Rows
 from fulqrum_gpu.tables.observables import LabelGroups, RowLinks
-from fulqrum_gpu.tables.triangle import row_length, row_start
 from fulqrum_gpu.tables.workers import expand, offsets
 
 _SIDE = 4  # sums formed together
@@ -64,14 +72,14 @@ def _load_signed(row: np.ndarray, signed: np.ndarray) -> None:
 
 
 @leaf
-def _add_link(total: Any, link: int, signed: np.ndarray, factors: np.ndarray) -> Any:
+def _add_link(total: Vector, link: int, signed: np.ndarray, factors: np.ndarray) -> Vector:
     return fma(spread(signed, link & 0xFFFFFFFF), load(factors, link >> 32), total)
 
 
 @leaf
 def _sums(
     links: np.ndarray, start: int, stop: int, signed: np.ndarray, factors: np.ndarray
-) -> tuple[Any, ...]:
+) -> tuple[Vector, ...]:
     s0 = s1 = s2 = s3 = zero()
     while start < stop:
         s0 = _add_link(s0, links[np.uint64(start)], signed, factors)
@@ -110,29 +118,46 @@ def _sweep(
 
 
 @compiled
+def tile_work(tiles: Tiles, items: Items, rows: Rows) -> np.ndarray:
+    """About the work of each tile: in each pass, its steps times the links whose rows reach it."""
+    ending = np.zeros((len(tiles.spans), tiles.spans.shape[1] + 1), np.int64)
+    for item in range(len(items.heads)):
+        _, the_pass, first, n_links = items.heads[item]
+        for row in items.rows[first : first + n_links]:
+            ending[the_pass, (rows.lengths[row] + TILE - 1) // TILE] += 1
+    work = np.ones(tiles.spans.shape[1], np.int64)
+    for the_pass in range(len(ending)):
+        reaching = 0
+        for tile in range(len(work) - 1, -1, -1):
+            reaching += ending[the_pass, tile + 1]
+            work[tile] += (tiles.spans[the_pass, tile, 1] + 1) * reaching
+    return work
+
+
+@compiled
 def mixed(
     couplings: Couplings,
     tiles: Tiles,
     items: Items,
     x: Matrix,
-    y: Matrix,
-    widths: tuple[int, int],
-    sign: int,
+    width: int,
+    y: np.ndarray,
+    rows: Rows,
     start: int,
     stop: int,
 ) -> None:
-    """The output columns [start, stop), which begin a tile; `widths` are those of x and y."""
+    """The output columns [start, stop), which begin a tile; `width` is that of x."""
     heads, link_rows, term_starts, terms = items
     starts, links = _list_links(tiles, start // TILE, (stop + TILE - 1) // TILE)
     row_at, lengths = np.zeros(LANES, np.int64), np.empty(LANES, np.int64)
     factors = _zero_factors(couplings.most_labels)
-    signed, loaded = np.zeros(2 * widths[0] + 1), -1
+    signed, loaded = np.zeros(2 * width + 1), -1
     for item in range(len(heads)):
         row, the_pass, first, n_links = heads[item]
         column, n_labels = couplings.passes[the_pass]
         # Links are taken from the last, whose row is the longest.
         for last in range(first + n_links - 1, first - 1, -LANES):
-            if row_length(sign, int64(link_rows[last]), widths[1]) <= start:
+            if rows.lengths[link_rows[last]] <= start:
                 break
             if row != loaded:
                 loaded = row
@@ -141,13 +166,13 @@ def mixed(
             lengths[:] = 0
             for k in range(min(LANES, last - first + 1)):
                 output = int64(link_rows[last - k])
-                row_at[k] = row_start(sign, output, y[1]) + start
-                lengths[k] = min(stop, row_length(sign, output, widths[1])) - start
+                row_at[k] = rows.starts[output] + start
+                lengths[k] = min(stop, rows.lengths[output]) - start
                 for term in terms[term_starts[last - k] : term_starts[last - k + 1]]:
                     integrals, factor = couplings.integrals[term >> 1, column:], 1 - 2 * (term & 1)
                     for label in range(n_labels):
                         factors[np.uint64(label * LANES + k)] += factor * integrals[label]
-            _sweep(starts[the_pass], links, signed, factors, y[0], row_at, lengths)
+            _sweep(starts[the_pass], links, signed, factors, y, row_at, lengths)
 
 
 def list_by_label(groups: LabelGroups, labels: int) -> tuple[np.ndarray, np.ndarray]:
@@ -169,24 +194,26 @@ def mixed_density(
     starts: np.ndarray,
     links: np.ndarray,
     beta: RowLinks,
-    bra: Matrix,
+    bra: np.ndarray,
+    rows: Rows,
     ket: Matrix,
-    widths: tuple[int, int],
+    width: int,
     out: np.ndarray,
     start: int,
     stop: int,
 ) -> None:
-    """The alpha labels [start, stop); `widths` are those of bra and ket."""
-    factors, signed = _zero_factors(widths[0]), np.zeros(2 * widths[1] + 1)
+    """The alpha labels [start, stop); `width` is that of the ket."""
+    factors, signed = _zero_factors(rows.longest), np.zeros(2 * width + 1)
     for item in range(len(beta.heads)):
         source, first, n_links = beta.heads[item]
         _load_signed(ket[0][source * ket[1] :], signed)
         for group in range(first, first + n_links, LANES):
             count = min(LANES, first + n_links - group)
             for k in range(count):
-                row = bra[0][beta.links[group + k, 0] * bra[1] :]
-                for a in range(widths[0]):
-                    factors[np.uint64(a * LANES + k)] = row[a]
+                other = beta.links[group + k, 0]
+                row, length = bra[rows.starts[other] :], rows.lengths[other]
+                for a in range(rows.longest):
+                    factors[np.uint64(a * LANES + k)] = row[a] if a < length else 0.0
             for label in range(start, stop):
                 if starts[label] < starts[label + 1]:
                     s0, s1, s2, s3 = _sums(links, starts[label], starts[label + 1], signed, factors)

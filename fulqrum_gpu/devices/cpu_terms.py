@@ -1,25 +1,23 @@
 """The CPU forms of kernels/same_spin.cu, spin.cu and the overlaps of density.cu.
 
-A matrix is passed as (flat array, row stride, column stride), so that one compiled form serves
+A matrix is passed as (flat array, row stride), so that one compiled form serves
 every view. Callers give each thread outputs of its own.
 """
 
-from typing import Any
-
 import numpy as np
 
-from fulqrum_gpu.devices.cpu_triangle import ROOT_TWO, Matrix, element
-from fulqrum_gpu.devices.simd import LANES, add_to, fma, lane, load, spread, zero
+from fulqrum_gpu.devices.simd import LANES, Vector, add_to, fma, lane, load, spread, zero
 from fulqrum_gpu.tables.bits import compiled, int64, leaf
+from fulqrum_gpu.tables.moves import Rows
 from fulqrum_gpu.tables.observables import LabelLists, Overlaps, RowLinks
 from fulqrum_gpu.tables.panels import Panels
-from fulqrum_gpu.tables.triangle import row_length, row_start
 
+Matrix = tuple[np.ndarray, int]
 STRIP = 32  # columns that the same-spin kernels copy out and keep in cache
 
 
 @leaf
-def _add_row(sums: np.ndarray, row: int, column: int, value: Any) -> None:
+def _add_row(sums: np.ndarray, row: int, column: int, value: Vector) -> None:
     if row >= 0:
         add_to(sums, row * STRIP + column, value)
 
@@ -62,7 +60,7 @@ def _square(
 def _strip(x: Matrix, rows: int, left: int, width: int, out: np.ndarray) -> None:
     for row in range(rows):
         for c in range(STRIP):
-            at = np.uint64(row * x[1] + (left + c) * x[2])
+            at = np.uint64(row * x[1] + left + c)
             out[np.uint64(row * STRIP + c)] = x[0][at] if c < width else 0.0
 
 
@@ -90,7 +88,7 @@ def same_spin(
                     _square(strip, source_at, fragments, factor_at, n, outputs, tile, c, sums)
         for row in range(heights[1]):
             for c in range(width):
-                y[0][np.uint64(row * y[1] + (left + c) * y[2])] += sums[row * STRIP + c]
+                y[0][np.uint64(row * y[1] + left + c)] += sums[row * STRIP + c]
 
 
 @leaf
@@ -99,15 +97,15 @@ def spin_flips(
     links: RowLinks,
     scale: float,
     x: Matrix,
-    y: Matrix,
-    sign: int,
+    y: np.ndarray,
+    rows: Rows,
     start: int,
     stop: int,
 ) -> None:
     """The output rows of links.heads[start:stop]."""
     for item in range(start, stop):
         row, first = int64(links.heads[item, 0]), links.heads[item, 1]
-        out, length = row_start(sign, row, y[1]), row_length(sign, row, int64(1 << 62))
+        out, length = rows.starts[row], rows.lengths[row]
         for k in range(first, first + links.heads[item, 2]):
             source, code = int64(links.links[k, 0]), links.links[k, 1]
             for at in range(code >> 1, len(lists.starts) - 1, lists.labels):
@@ -116,11 +114,7 @@ def spin_flips(
                     if column >= length:
                         break
                     value = scale * (1 - 2 * ((word ^ code) & 1))
-                    if not sign:
-                        y[0][out + column] += value * x[0][source * x[1] + (word >> 1)]
-                    else:
-                        value *= element(x[0], sign, source, word >> 1)
-                        y[0][out + column] += value / ROOT_TWO if column == row else value
+                    y[out + column] += value * x[0][source * x[1] + (word >> 1)]
 
 
 @compiled

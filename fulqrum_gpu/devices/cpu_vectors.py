@@ -5,7 +5,7 @@ import numpy as np
 from fulqrum_gpu.devices.simd import LANES, fma, lane, load, zero
 from fulqrum_gpu.tables.bits import compiled
 from fulqrum_gpu.tables.diagonal import Diagonal, diagonal_row
-from fulqrum_gpu.tables.triangle import row_length, row_start
+from fulqrum_gpu.tables.moves import Rows
 
 _BATCH = 1024  # elements of each vector that stay in cache together
 
@@ -75,17 +75,17 @@ def residual(
 @compiled
 def precondition(
     diagonal: Diagonal,
+    rows: Rows,
     shift: float,
     least: float,
     x: np.ndarray,
     out: np.ndarray,
-    sign: int,
     start: int,
     stop: int,
 ) -> None:
     entries = np.empty(len(diagonal.columns))
     for row in range(start, stop):
-        at, length = row_start(sign, row, len(entries)), row_length(sign, row, len(entries))
+        at, length = rows.starts[row], rows.lengths[row]
         diagonal_row(diagonal, row, entries[:length])
         source, target = x[at:], out[at:]
         for a in range(length):
@@ -93,20 +93,27 @@ def precondition(
 
 
 @compiled
-def row_minima(diagonal: Diagonal, out: np.ndarray, start: int, stop: int) -> None:
+def row_minima(diagonal: Diagonal, rows: Rows, out: np.ndarray, start: int, stop: int) -> None:
     entries = np.empty(len(diagonal.columns))
     for row in range(start, stop):
-        diagonal_row(diagonal, row, entries)
-        out[row] = entries.min()
+        stored = entries[: rows.lengths[row]]
+        diagonal_row(diagonal, row, stored)
+        for entry in stored:
+            out[row] = min(out[row], entry)
 
 
 @compiled
 def noise(
-    row_keys: np.ndarray, column_keys: np.ndarray, out: np.ndarray, start: int, stop: int
+    row_keys: np.ndarray,
+    column_keys: np.ndarray,
+    rows: Rows,
+    out: np.ndarray,
+    start: int,
+    stop: int,
 ) -> None:
     for row in range(start, stop):
-        for a in range(len(column_keys)):
+        for a in range(rows.lengths[row]):
             bits = row_keys[row] + column_keys[a]
             bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
             bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-            out[row * len(column_keys) + a] = np.int64(bits >> np.uint64(11)) / 2.0**52 - 1.0
+            out[rows.starts[row] + a] = np.int64(bits >> np.uint64(11)) / 2.0**52 - 1.0

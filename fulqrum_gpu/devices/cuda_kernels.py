@@ -1,8 +1,9 @@
 """Finding, compiling and launching the kernels of kernels/*.cu."""
 
 import functools
+import re
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fulqrum_gpu.tables.mixed import WINDOW
 
@@ -13,7 +14,7 @@ SOLVER_KERNELS = {
     "same_spin": "same_spin",
     "diagonal": "precondition",
     "vectors": "dots",
-    "triangle": "fold",
+    "move": "move",
     "spin": "spin_flips",
 }
 _GRID_Y = 65535
@@ -68,20 +69,45 @@ def best_form(capability: int) -> str:
     return {80: "sm80", 90: "sm90", 100: "sm90"}.get(capability, "fma")
 
 
+def parameter_names(source: str, name: str) -> list[str]:
+    """The parameters of a kernel, as its source lists them."""
+    listed = re.search(rf"__global__ void\s(?:__launch_bounds__\(.*\)\s)?{name}\(([^)]*)\)", source)
+    assert listed is not None, name
+    return re.findall(r"(\w+)\s*(?:,|$)", listed[1])
+
+
+class Kernel:
+    """A kernel that takes its arguments by their names in its source.
+
+    It is compiled for the current GPU, or fetched from CuPy's cache, which is written atomically.
+    """
+
+    def __init__(self, source: str, name: str) -> None:
+        import cupy
+
+        self._function = cupy.RawModule(code=source, options=("--std=c++17",)).get_function(name)
+        self._names = parameter_names(source, name)
+        self._shared = 0
+
+    def allow_shared(self, n_bytes: int) -> None:
+        """Let launches take this much dynamic shared memory."""
+        if n_bytes != self._shared:
+            self._function.max_dynamic_shared_size_bytes = n_bytes
+            self._shared = n_bytes
+
+    def launch(
+        self, grid: tuple[int, int], block: tuple[int, ...], shared: int = 0, /, **arguments: object
+    ) -> None:
+        """Launch as often as the grid's height needs; a kernel's `y0` is filled in here."""
+        for y0 in range(0, grid[1] if grid[0] else 0, _GRID_Y):
+            arguments["y0"] = y0
+            values = tuple(arguments[name] for name in self._names)
+            self._function((grid[0], min(_GRID_Y, grid[1] - y0)), block, values, shared_mem=shared)
+
+
 @functools.cache
 def load_kernel(
     gpu: int, form: str, file: str, name: str, variant: MixedVariant | None = None
-) -> Any:
-    """Compile for the current GPU, or fetch from CuPy's cache, which it writes atomically."""
-    import cupy
-
-    module = cupy.RawModule(code=source_text(file, form, variant), options=("--std=c++17",))
-    return module.get_function(name)
-
-
-def launch_rows(
-    kernel: Any, grid: tuple[int, int], block: tuple[int, ...], *args: Any, shared: int = 0
-) -> None:
-    """Launch a kernel that takes `y0` last, as often as the grid's height needs."""
-    for y0 in range(0, grid[1] if grid[0] else 0, _GRID_Y):
-        kernel((grid[0], min(_GRID_Y, grid[1] - y0)), block, (*args, y0), shared_mem=shared)
+) -> Kernel:
+    """The kernel on `gpu`, which must be the current one."""
+    return Kernel(source_text(file, form, variant), name)

@@ -3,17 +3,24 @@
 Indices are not checked, and negative ones do not wrap.
 """
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import NewType
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.typing import Context, Signature
 from numba.extending import intrinsic, models, register_model
 
 from fulqrum_gpu.tables.bits import leaf
 
 LANES = 8
+#: Eight doubles, which exist only inside compiled functions.
+Vector = NewType("Vector", object)
+#: The signature of an intrinsic, and what generates its code.
+Lowering = tuple[Signature, Callable[..., ir.Value]]
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 
 
@@ -24,31 +31,41 @@ class _VectorType(types.Type):
 
 @register_model(_VectorType)
 class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, vector_type: Any) -> None:
+    def __init__(self, manager: object, vector_type: types.Type) -> None:
         super().__init__(manager, vector_type, _VECTOR)
 
 
 _vector = _VectorType()
 
 
-def _address(context: Any, builder: Any, signature: Any, args: Any, pointee: Any) -> Any:
+def _address(
+    context: BaseContext,
+    builder: ir.IRBuilder,
+    signature: Signature,
+    args: Sequence[ir.Value],
+    pointee: ir.Type,
+) -> ir.Value:
     data = context.make_array(signature.args[0])(context, builder, args[0]).data
     return builder.bitcast(builder.gep(data, [args[1]]), pointee.as_pointer())
 
 
-def _zero(typing_context: Any) -> Any:
+def _zero(typing_context: Context) -> Lowering:
     return _vector(), lambda *_: ir.Constant(_VECTOR, [0.0] * LANES)
 
 
-def _load(typing_context: Any, array: Any, index: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _load(typing_context: Context, array: types.Type, index: types.Type) -> Lowering:
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]
+    ) -> ir.Value:
         return builder.load(_address(context, builder, signature, args, _VECTOR), align=8)
 
     return _vector(array, types.int64), generate
 
 
-def _spread(typing_context: Any, array: Any, index: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _spread(typing_context: Context, array: types.Type, index: types.Type) -> Lowering:
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]
+    ) -> ir.Value:
         value = builder.load(_address(context, builder, signature, args, ir.DoubleType()))
         first = builder.insert_element(ir.Constant(_VECTOR, None), value, ir.IntType(32)(0))
         lanes = ir.Constant(ir.VectorType(ir.IntType(32), LANES), None)
@@ -57,16 +74,22 @@ def _spread(typing_context: Any, array: Any, index: Any) -> Any:
     return _vector(array, types.int64), generate
 
 
-def _add_to(typing_context: Any, array: Any, index: Any, value: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _add_to(
+    typing_context: Context, array: types.Type, index: types.Type, value: types.Type
+) -> Lowering:
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]
+    ) -> ir.Value:
         address = _address(context, builder, signature, args, _VECTOR)
         builder.store(builder.fadd(builder.load(address, align=8), args[2]), address, align=8)
 
     return types.void(array, types.int64, _vector), generate
 
 
-def _transposed(typing_context: Any, rows: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _transposed(typing_context: Context, rows: types.Type) -> Lowering:
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]
+    ) -> ir.Value:
         old, lanes = cgutils.unpack_tuple(builder, args[0]), ir.VectorType(ir.IntType(32), LANES)
         for bit in (1, 2, 4):  # exchange this bit of the row's number with that of the lane's
             old = [
@@ -82,8 +105,10 @@ def _transposed(typing_context: Any, rows: Any) -> Any:
     return rows(rows), generate
 
 
-def _fma(typing_context: Any, a: Any, b: Any, c: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _fma(typing_context: Context, a: types.Type, b: types.Type, c: types.Type) -> Lowering:
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]
+    ) -> ir.Value:
         kind = ir.FunctionType(_VECTOR, [_VECTOR] * 3)
         name = f"llvm.fmuladd.v{LANES}f64"
         return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
@@ -91,27 +116,27 @@ def _fma(typing_context: Any, a: Any, b: Any, c: Any) -> Any:
     return _vector(_vector, _vector, _vector), generate
 
 
-def _lane(typing_context: Any, value: Any, index: Any) -> Any:
+def _lane(typing_context: Context, value: types.Type, index: types.Type) -> Lowering:
     return types.float64(_vector, types.int64), lambda _, b, __, args: b.extract_element(*args)
 
 
-zero: Callable[[], Any] = intrinsic(_zero)
+zero: Callable[[], Vector] = intrinsic(_zero)
 #: array[index : index + 8]
-load: Callable[[Any, int], Any] = intrinsic(_load)
+load: Callable[[np.ndarray, int], Vector] = intrinsic(_load)
 #: array[index] in every lane
-spread: Callable[[Any, int], Any] = intrinsic(_spread)
+spread: Callable[[np.ndarray, int], Vector] = intrinsic(_spread)
 #: array[index : index + 8] += value
-add_to: Callable[[Any, int, Any], None] = intrinsic(_add_to)
+add_to: Callable[[np.ndarray, int, Vector], None] = intrinsic(_add_to)
 #: a * b + c
-fma: Callable[[Any, Any, Any], Any] = intrinsic(_fma)
+fma: Callable[[Vector, Vector, Vector], Vector] = intrinsic(_fma)
 #: value[index]
-lane: Callable[[Any, int], float] = intrinsic(_lane)
+lane: Callable[[Vector, int], float] = intrinsic(_lane)
 #: eight vectors as the rows of a square, transposed
-transposed: Callable[[Any], Any] = intrinsic(_transposed)
+transposed: Callable[[tuple[Vector, ...]], tuple[Vector, ...]] = intrinsic(_transposed)
 
 
 @leaf
-def add_first(array: Any, index: int, count: int, value: Any) -> None:
+def add_first(array: np.ndarray, index: int, count: int, value: Vector) -> None:
     """`add_to` for the first `count` lanes."""
     if count >= LANES:
         add_to(array, index, value)

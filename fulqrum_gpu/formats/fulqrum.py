@@ -20,7 +20,7 @@ def is_fulqrum(hsub: Any) -> bool:
 
 
 def as_problem(
-    hsub: Any, alpha_strs: Any, beta_strs: Any
+    hsub: object, alpha_strs: object, beta_strs: object
 ) -> tuple[MolecularHamiltonian, tuple[StringSet, StringSet]]:
     """The integrals and the checked strings. Given no strings, a fulqrum `hsub` gives its own."""
     hamiltonian = as_hamiltonian(hsub)

@@ -6,30 +6,97 @@ happens before that step, the previous generation stays whole.
 
 import hashlib
 import json
+import math
 import os
 import secrets
 import shutil
 import zlib
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import Literal, NamedTuple, TypedDict
 
 import numpy as np
 
 from fulqrum_gpu.formats.atomic import PARTIAL, atomic_file, require_writable, sync_folder
 from fulqrum_gpu.model.strings import StringSet, as_string_set
 
-FORMAT, VERSION = "fulqrum_gpu states", 1
+FORMAT, VERSION = "fulqrum_gpu states", 2
 MANIFEST = "manifest.json"
 _GENERATION = "states-"
 _READ_BYTES = 1 << 24
+_NUMBERS = ("energies", "residual_norms", "spin_square")
+_CHUNK_HEAD = 3  # in an index: a chunk's root, rows and columns
 
-#: Amplitudes [beta, alpha] of some rows and columns.
-Piece = tuple[range, range, np.ndarray]
+
+class Chunk(NamedTuple):
+    """Stored amplitudes: for beta string rows[i], those of the first lengths[i] of `columns`.
+
+    Strings are numbered in ascending order, and lengths never fall. With a sign, an amplitude also
+    stands for its mirror image, which is sign times it, and is then stored times sqrt(2).
+    """
+
+    rows: np.ndarray
+    columns: np.ndarray
+    lengths: np.ndarray
+    values: np.ndarray
+    sign: Literal[1, -1] | None
+
+    @classmethod
+    def of_matrix(cls, rows: range, columns: range, matrix: np.ndarray) -> "Chunk":
+        """A plain [beta, alpha] rectangle."""
+        down, across = np.arange(rows.start, rows.stop), np.arange(columns.start, columns.stop)
+        return cls(down, across, np.full(len(rows), len(columns)), np.ravel(matrix), None)
 
 
-def as_folder(path: Any) -> Path:
+@dataclass(frozen=True)
+class Identity:
+    """What tells two problems on the same strings apart."""
+
+    integrals: str  # their digest
+    spin_penalty: dict[str, float] | None  # spin_sq and spin_shift
+    irrep: dict[str, int | list[int]] | None  # the one asked for, and its orbsym
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What is known of some states beside their amplitudes; lists have an entry for each."""
+
+    identity: Identity
+    energies: list[float]
+    residual_norms: list[float]
+    spin_square: list[float]
+    irreps: list[int]
+    signs: list[Literal[1, -1] | None]
+    orbsym: list[int]
+    converged: bool
+    searched: bool
+    matvecs: int
+    solver: str
+
+
+class FileEntry(TypedDict):
+    """An array in the manifest."""
+
+    file: str
+    count: int
+    crc32: int
+
+
+class BlockEntry(FileEntry, total=False):
+    """One rank's amplitudes: in version 1 with their ranges, and since then with an index."""
+
+    index: FileEntry
+    alpha: list[int]
+    beta: list[int]
+
+
+def json_numbers(values: Iterable[float]) -> list[float | None]:
+    """JSON has no NaN or infinity."""
+    return [float(value) if math.isfinite(value) else None for value in values]
+
+
+def as_folder(path: object) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise ValueError(f"expected the path of saved states, not a {type(path).__name__}")
     return Path(path).expanduser()
@@ -80,24 +147,41 @@ def write_array(path: Path, shape: tuple[int, ...], dtype: str, parts: Iterable[
     return checksum
 
 
-def _seal(body: dict[str, Any]) -> str:
+def write_block(
+    generation: Path, rank: int, count: int, chunks: Iterable[tuple[int, Chunk]]
+) -> BlockEntry:
+    """Write one rank's `count` amplitudes, given as (root, chunk), and their index."""
+    index: list[np.ndarray] = []
+
+    def values() -> Iterator[np.ndarray]:
+        for root, chunk in chunks:
+            head = np.array([root, len(chunk.rows), len(chunk.columns)])
+            index.extend([head, chunk.rows, chunk.lengths, chunk.columns])
+            yield chunk.values
+
+    name, index_name = f"block-{rank}.npy", f"index-{rank}.npy"
+    checksum = write_array(generation / name, (count,), "<f8", values())
+    entries = sum(map(len, index))
+    index_checksum = write_array(generation / index_name, (entries,), "<u8", index)
+    index_entry = FileEntry(file=index_name, count=entries, crc32=index_checksum)
+    return BlockEntry(file=name, count=count, crc32=checksum, index=index_entry)
+
+
+def _seal(body: Mapping[str, object]) -> str:
     return hashlib.sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()
 
 
 def commit(
-    generation: Path,
-    strings: Iterable[StringSet],
-    blocks: list[dict[str, Any]],
-    facts: dict[str, Any],
+    generation: Path, strings: Iterable[StringSet], blocks: list[BlockEntry], summary: Summary
 ) -> None:
     """Make a generation whose blocks are written the current one, and remove the others."""
-    body = {"format": FORMAT, "version": VERSION, "generation": generation.name, **facts}
+    facts = asdict(summary)
+    body: dict[str, object] = {"format": FORMAT, "version": VERSION, "generation": generation.name}
+    body |= facts.pop("identity") | facts | {name: json_numbers(facts[name]) for name in _NUMBERS}
     for spin, one in zip(("alpha", "beta"), strings, strict=True):
         checksum = write_array(generation / f"{spin}.npy", one.words.shape, "<u8", [one.words])
-        body |= {
-            "norb": one.norb,
-            spin: {"file": f"{spin}.npy", "count": len(one), "crc32": checksum},
-        }
+        body["norb"] = one.norb
+        body[spin] = FileEntry(file=f"{spin}.npy", count=len(one), crc32=checksum)
     body["blocks"] = blocks
     sync_folder(generation)
     with atomic_file(generation.parent / MANIFEST) as stream:
@@ -120,8 +204,11 @@ def discard(generation: Path) -> None:
 class SavedStates:
     """An opened folder. Amplitudes are read when they are asked for."""
 
-    folder: Path
-    facts: dict[str, Any]
+    generation: Path
+    summary: Summary
+    alpha: FileEntry
+    beta: FileEntry
+    blocks: list[BlockEntry]
 
     @classmethod
     def open(cls, folder: Path) -> "SavedStates":
@@ -136,21 +223,31 @@ class SavedStates:
             raise ValueError(f"{manifest} is damaged: {error}") from None
         if not isinstance(body, dict) or body.get("format") != FORMAT:
             raise ValueError(f"{manifest} is damaged, or does not describe saved states")
-        if body.get("version") != VERSION:
+        if body.get("version") not in (1, VERSION):
             raise ValueError(
                 f"{manifest} has format version {body.get('version')}, and this release reads "
-                f"version {VERSION}; upgrade fulqrum_gpu"
+                f"versions 1 to {VERSION}; upgrade fulqrum_gpu"
             )
         if body.pop("sha256", None) != _seal(body):
             raise ValueError(f"{manifest} is damaged: its checksum does not match")
-        return cls(folder, body)
+        nroots = len(body["energies"])
+        if body["version"] == 1:  # whole matrices, with no labels
+            body |= {"irrep": None, "irreps": [0] * nroots, "signs": [None] * nroots}
+            body |= {"orbsym": [0] * body["norb"]}
+            body["converged"] = body["converged"] and body["searched"]
+        body |= {name: np.array(body[name], float).tolist() for name in _NUMBERS}
+        body["identity"] = Identity(body["integrals"], body["spin_penalty"], body["irrep"])
+        summary = Summary(**{field.name: body[field.name] for field in fields(Summary)})
+        generation = folder / Path(body["generation"]).name
+        return cls(generation, summary, body["alpha"], body["beta"], body["blocks"])
 
     @property
     def nroots(self) -> int:
-        return len(self.facts["energies"])
+        """How many states there are."""
+        return len(self.summary.energies)
 
-    def _map(self, entry: dict[str, Any], shape: tuple[int, ...], *, verify: bool) -> np.ndarray:
-        path = self.folder / Path(self.facts["generation"]).name / Path(entry["file"]).name
+    def _map(self, entry: FileEntry, shape: tuple[int, ...], *, verify: bool) -> np.ndarray:
+        path = self.generation / Path(entry["file"]).name
         try:
             array = np.lib.format.open_memmap(path, mode="r")
         except Exception as error:  # NumPy's header parser raises many kinds
@@ -163,33 +260,54 @@ class SavedStates:
                 checksum = zlib.crc32(data[start : start + _READ_BYTES].data, checksum)
             if checksum != entry["crc32"]:
                 raise ValueError(f"{path} is damaged: its checksum does not match")
-        return array
+        return np.asarray(array)
 
     def strings(self) -> tuple[StringSet, StringSet]:
+        """Alpha and beta; one object twice if they are equal."""
+        norb = len(self.summary.orbsym)
         alpha, beta = (
-            as_string_set(
-                np.array(self._map(self.facts[spin], (self.facts[spin]["count"], 2), verify=True)),
-                self.facts["norb"],
-                name=spin,
-            )
-            for spin in ("alpha", "beta")
+            as_string_set(np.array(self._map(entry, (entry["count"], 2), verify=True)), norb)
+            for entry in (self.alpha, self.beta)
         )
-        return alpha, beta
-
-    def _block(self, entry: dict[str, Any], *, verify: bool) -> Piece:
-        rows, columns = range(*entry["beta"]), range(*entry["alpha"])
-        return (
-            rows,
-            columns,
-            self._map(entry, (self.nroots, len(rows), len(columns)), verify=verify),
-        )
+        return alpha, alpha if alpha.same_as(beta) else beta
 
     def verify(self, part: int, parts: int) -> None:
         """Check one of `parts` shares of the blocks."""
-        for entry in self.facts["blocks"][part::parts]:
-            self._block(entry, verify=True)
+        for entry in self.blocks[part::parts]:
+            self._read(entry, verify=True)
 
-    def pieces(self, root: int) -> Iterator[Piece]:
-        for entry in self.facts["blocks"]:
-            rows, columns, array = self._block(entry, verify=False)
-            yield rows, columns, array[root]
+    def chunks(self, root: int) -> Iterator[Chunk]:
+        """All of one state."""
+        for entry in self.blocks:
+            yield from (chunk for of, chunk in self._read(entry, verify=False) if of == root)
+
+    def _read(self, entry: BlockEntry, *, verify: bool) -> list[tuple[int, Chunk]]:
+        """One rank's chunks with their roots; the values stay in the file."""
+        if "index" not in entry:
+            rows, columns = range(*entry["beta"]), range(*entry["alpha"])
+            matrices = self._map(entry, (self.nroots, len(rows), len(columns)), verify=verify)
+            return list(enumerate(Chunk.of_matrix(rows, columns, each) for each in matrices))
+        values = self._map(entry, (entry["count"],), verify=verify)
+        index = self._map(entry["index"], (entry["index"]["count"],), verify=verify)
+        index = index.astype(np.int64)
+        found = []
+        while len(index):
+            root, height, width = index[:_CHUNK_HEAD].tolist()
+            cuts = np.cumsum([_CHUNK_HEAD, height, height, width])
+            _, down, lengths, across, index = np.split(index, cuts)
+            mine, values = np.split(values, [lengths.sum()])
+            if not (0 <= root < self.nroots and self._fits(down, across, lengths, len(mine))):
+                path = self.generation / entry["index"]["file"]
+                raise ValueError(f"{path} is damaged: it does not describe its amplitudes")
+            found.append((root, Chunk(down, across, lengths, mine, self.summary.signs[root])))
+        return found
+
+    def _fits(self, rows: np.ndarray, columns: np.ndarray, lengths: np.ndarray, count: int) -> bool:
+        """Compiled code follows these numbers unchecked."""
+        limits = self.beta["count"], self.alpha["count"], len(columns) + 1
+        pairs = zip((rows, columns, lengths), limits, strict=True)
+        square = self.alpha["count"] == self.beta["count"] or not any(self.summary.signs)
+        inside = square and all(
+            ((numbers >= 0) & (numbers < limit)).all() for numbers, limit in pairs
+        )
+        return inside and len(rows) == len(lengths) and lengths.sum() == count

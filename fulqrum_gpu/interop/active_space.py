@@ -2,32 +2,25 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from fulqrum_gpu.devices.base import Array
-from fulqrum_gpu.interop.sector import SectorCore, SectorTarget, require_symmetric, string_irreps
+from fulqrum_gpu.formats.states import Chunk
+from fulqrum_gpu.methods.guess import Guess
+from fulqrum_gpu.methods.lowest import Solution, lowest_states
+from fulqrum_gpu.methods.settings import Settings
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.model.integrals import real_array
-from fulqrum_gpu.operator.density import density_matrices
-from fulqrum_gpu.operator.engine import Engine
-from fulqrum_gpu.operator.options import require_same
-from fulqrum_gpu.operator.space import Space
-from fulqrum_gpu.operator.spin import add_spin_square
-from fulqrum_gpu.operator.vectors import to_device
-from fulqrum_gpu.solvers.branch import Branch
-from fulqrum_gpu.solvers.choice import choose_solver, least_vectors
-from fulqrum_gpu.solvers.core import Core, CoreMatrix, core_size
-from fulqrum_gpu.solvers.iterate import Iteration
-from fulqrum_gpu.solvers.progress import Progress
-from fulqrum_gpu.solvers.result import Result
-from fulqrum_gpu.solvers.solve import Settings
-from fulqrum_gpu.solvers.start import starting_vectors
-from fulqrum_gpu.solvers.target import Penalty, Tally, Target
-
-#: The orbitals' irreps, and the state's if it is given.
-Symmetry = tuple[np.ndarray, int | None]
+from fulqrum_gpu.operators.density import Matrices, spin_resolved
+from fulqrum_gpu.operators.plan import Demand, plan_tiling
+from fulqrum_gpu.operators.spin import spin_square
+from fulqrum_gpu.parallel.options import Keywords
+from fulqrum_gpu.parallel.runtime import Runtime
+from fulqrum_gpu.spaces.state import State
+from fulqrum_gpu.spaces.storage import Storage
+from fulqrum_gpu.spaces.subspace import Strings, Subspace
+from fulqrum_gpu.spaces.tiling import Tiling
 
 ASSIGN_FIRST = (
     "Assign mc.fcisolver right after creating mc: a new solver loses the nroots, spin, wfnsym, "
@@ -36,104 +29,68 @@ ASSIGN_FIRST = (
 
 
 class ActiveSpace:
-    """The links, grid and exchange are built once. All methods are collective."""
+    """The runtime lasts, and so do the links while the orbitals' labels do. All is collective."""
 
-    def __init__(
-        self, hamiltonian: MolecularHamiltonian, strings: tuple[Any, Any], options: dict[str, Any]
-    ) -> None:
-        self.engine = Engine(hamiltonian, *strings, vectors=least_vectors(1), **options)
-        self.shape = len(self.engine.strings[0]), len(self.engine.strings[1])
-        self.truncated = any(len(s) < math.comb(s.norb, s.nelec) for s in self.engine.strings)
+    def __init__(self, strings: Strings, keywords: Keywords) -> None:
+        self.runtime = Runtime(keywords)
+        self.strings = strings
+        self.shape = len(strings[0]), len(strings[1])
+        self.truncated = any(len(s) < math.comb(s.norb, s.nelec) for s in strings)
+        self._solved: Tiling | None = None  # that of the last solve
+        self._whole: Storage | None = None  # for PySCF's vectors, which may have no symmetry
 
-    def matrix(self, ci: Any) -> np.ndarray:
-        ci = real_array(ci, "the CI vector")
-        flat = ci.size == self.engine.dimension == max(ci.shape, default=0)
-        if not (flat or ci.shape[-2:] == self.shape) or ci.size != self.engine.dimension:
+    def matrix(self, ci: ArrayLike) -> np.ndarray:
+        """A CI vector in any of PySCF's shapes, as (n_alpha, n_beta)."""
+        array, size = real_array(ci, "the CI vector"), math.prod(self.shape)
+        flat = size == max(array.shape, default=0)
+        if not (flat or array.shape[-2:] == self.shape) or array.size != size:
             raise ValueError(
-                f"the CI vector has shape {ci.shape}, but the alpha and beta strings give "
+                f"the CI vector has shape {array.shape}, but the alpha and beta strings give "
                 f"{self.shape}. {ASSIGN_FIRST}. Set mc.ci = None to drop an earlier run's vector"
             )
-        return ci.reshape(self.shape)
+        return array.reshape(self.shape)
 
-    def _block(self, ci: Any) -> Array:
-        rows, columns = self.engine.rows, self.engine.columns
-        block = self.matrix(ci).T[rows.start : rows.stop, columns.start : columns.stop]
-        return to_device(self.engine, block)
+    def _chunks(self, ci: ArrayLike) -> list[Chunk]:
+        n_alpha, n_beta = self.shape
+        return [Chunk.of_matrix(range(n_beta), range(n_alpha), self.matrix(ci).T)]
 
-    def rdms(self, ci: Any, rank: int, spin_summed: bool) -> Any:
-        with self.engine.active():
-            return density_matrices(self.engine, self._block(ci), rank, spin_summed)
+    def _state(self, ci: ArrayLike) -> State:
+        if self._whole is None:
+            tiling = self._solved
+            if tiling is None:
+                subspace = Subspace(self.strings, None, self.runtime.workers)
+                demand = Demand(subspace, subspace.pattern(None, None), 2, subspace.orbsym)
+                tiling = plan_tiling(self.runtime, demand)
+            self._whole = Storage(tiling)
+        state = State(self._whole, self._whole.empty())
+        self._whole.fill(self.strings, self._chunks(ci), state.vector)
+        return state
 
-    def spin_square(self, ci: Any) -> float:
-        engine = self.engine
-        with engine.active():
-            x, y = self._block(ci), engine.device.zeros(engine.n_local)
-            add_spin_square(engine, x, y, 1.0, 0.0)
-            return max(0.0, float(engine.team.sum(engine.device.dots(x[None], y))[0]))
+    def rdms(self, ci: ArrayLike, rank: int) -> tuple[Matrices, Matrices]:
+        """(ga, gb), and for rank 2 (Gaa, Gab, Gbb)."""
+        with self.runtime.active():
+            return spin_resolved(self._state(ci), rank)
+
+    def spin_square(self, ci: ArrayLike) -> float:
+        """<S^2>; the vector is not normalised first."""
+        with self.runtime.active():
+            return spin_square(self._state(ci))
 
     def solve(
-        self,
-        hamiltonian: MolecularHamiltonian,
-        settings: Settings,
-        starts: Sequence[Any],
-        symmetry: Symmetry | None,
-        *,
-        guard: bool,
-    ) -> tuple[Result, str | None]:
-        """The states, and why they have not converged, or None. The result shares the engine."""
-        engine, nroots, tol = self.engine, settings.nroots, settings.tol
-        with engine.active(), engine.limiting_blas():
-            settings.check(engine.dimension)
-            require_same(engine.team, {"solver settings": (settings, len(starts))})
-            if hamiltonian is not engine.terms.hamiltonian:
-                engine.update_integrals(hamiltonian)
-            target = self._target(settings, starts, symmetry)
-            choice = choose_solver(target.space, settings.solver, None, nroots)
-            matrix = CoreMatrix(engine, target.penalty, core_size(nroots, engine.dimension))
-            spectrum = matrix.solve(0)
-            sector = target if isinstance(target, SectorTarget) else None
-            if sector:
-                core: Core = SectorCore(sector, matrix, spectrum)
-            else:
-                core = Core(target.space, matrix, spectrum, spectrum[0])
-            blocks = (self._block(start) for start in starts[:nroots])
-            guesses = (block * sector.mask for block in blocks) if sector else blocks
-            branches = [Branch(target, core)]
-            starting_vectors(branches, guesses, nroots, tol, guard=guard)
-            progress = Progress(engine.team, target.tally, tol, None, None)
-            iteration = Iteration(branches, choice, progress, tol, settings.max_matvecs, None, {})
-            facts, why = iteration.run(searching=guard)
-            states = iteration.states()
-            if sector and min(target.norm(x * sector.mask) for x in states) < 0.99:
-                raise ValueError("states of this wfnsym lie too high to be found without a ci0")
-            return Result(engine, states, facts), why
+        self, hamiltonian: MolecularHamiltonian, settings: Settings, starts: Sequence[ArrayLike]
+    ) -> tuple[Solution, list[np.ndarray]]:
+        """The solution, and its states as (n_alpha, n_beta) matrices."""
+        with self.runtime.active():
+            matrices = [self.matrix(start) for start in starts]
+            guess = Guess(self.strings, len(starts), lambda root: self._chunks(matrices[root]))
+            solution = lowest_states(
+                self.runtime, hamiltonian, self.strings, settings,
+                guess=guess if starts else None, earlier=self._solved,
+            )  # fmt: skip
+            self._solved = solution.states[0].storage.tiling
+            return solution, [np.ascontiguousarray(s.matrix().T) for s in solution.states]
 
-    def _target(
-        self, settings: Settings, starts: Sequence[Any], symmetry: Symmetry | None
-    ) -> Target:
-        engine, hamiltonian, penalty = self.engine, self.engine.terms.hamiltonian, None
-        nelec = engine.strings[0].nelec, engine.strings[1].nelec
-        if settings.spin_sq is not None:
-            penalty = Penalty.checked(settings.spin_sq, settings.spin_shift, hamiltonian, nelec)
-        if symmetry is None:
-            return Target(Space(engine), penalty, Tally())
-        orbsym, wfnsym = symmetry
-        require_symmetric(hamiltonian, orbsym)
-        # As in PySCF: the symmetry of the start, or else of filling the orbitals in order.
-        if wfnsym is None and starts:
-            alpha, beta = string_irreps(engine, orbsym)
-            a, b = np.unravel_index(np.abs(self.matrix(starts[0])).argmax(), self.shape)
-            wfnsym = int(alpha[a] ^ beta[b])
-        elif wfnsym is None:
-            wfnsym = int(np.bitwise_xor.reduce(orbsym[min(nelec) : max(nelec)]))
-        target = SectorTarget(engine, penalty, orbsym, wfnsym)
-        if target.dimension < settings.nroots:
-            raise ValueError(
-                f"only {target.dimension} determinants have wfnsym={wfnsym}, which is too few for "
-                f"nroots={settings.nroots}"
-            )
-        return (
-            target
-            if target.dimension < engine.dimension
-            else Target(Space(engine), penalty, Tally())
-        )
+    def close(self) -> None:
+        """Free the tables and the runtime."""
+        self._solved = self._whole = None
+        self.runtime.close()

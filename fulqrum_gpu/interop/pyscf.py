@@ -1,26 +1,51 @@
 """A CI solver for PySCF's CASCI and CASSCF: `mc.fcisolver = FCISolver()`."""
 
 import math
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
-from typing import Any, Self
+from typing import Self, TypedDict, Unpack, cast
 
+import numpy as np
+from numpy.typing import ArrayLike
+from pyscf import gto
 from pyscf.fci import FCIvector
 from pyscf.lib import logger
 
+from fulqrum_gpu.api.solve import warn_of_misses
 from fulqrum_gpu.interop.active_space import ASSIGN_FIRST
-from fulqrum_gpu.interop.pyscf_arguments import checked_symmetry, electron_counts, starting_states
+from fulqrum_gpu.interop.pyscf_arguments import (
+    Ci0,
+    Nelec,
+    checked_symmetry,
+    electron_counts,
+    starting_states,
+)
 from fulqrum_gpu.interop.pyscf_states import StateMethods
+from fulqrum_gpu.interop.pyscf_symmetry import within_irrep
 from fulqrum_gpu.interop.ranks import of_first_rank
+from fulqrum_gpu.methods.settings import Settings
 from fulqrum_gpu.model.checks import require_count, require_number
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
-from fulqrum_gpu.operator.options import check_options
 from fulqrum_gpu.parallel.local import LocalComm
+from fulqrum_gpu.parallel.options import Keywords, check_options
 from fulqrum_gpu.parallel.team import Team
-from fulqrum_gpu.solvers.solve import Settings, warn_of_misses
 
 _RESPONSE_CYCLES = 4  # between orbital steps, as CASSCF's ci_response_space
 _SETTINGS = ("conv_tol", "conv_tol_residual", "max_cycle", "nroots", "spin", "orbsym", "wfnsym")
+#: An energy with its (alpha, beta) matrix, or for several roots an array and a list.
+Roots = tuple[float | np.ndarray, np.ndarray | list[np.ndarray]]
+
+
+class _Call(TypedDict, total=False):
+    """The keywords of PySCF's kernel that count here."""
+
+    ecore: float
+    tol: float
+    max_cycle: int
+    nroots: int
+    orbsym: Sequence[int] | None
+    wfnsym: int | str | None
 
 
 class FCISolver(StateMethods):
@@ -47,17 +72,17 @@ class FCISolver(StateMethods):
     conv_tol_residual: float | None = None
     max_cycle: int | None = None
     nroots: int = 1
-    orbsym: Any = None
-    wfnsym: Any = None
+    orbsym: Sequence[int] | None = None
+    wfnsym: int | str | None = None
 
     def __init__(
         self,
-        mol: Any = None,
+        mol: gto.Mole | None = None,
         *,
-        alpha_strs: Any = None,
-        beta_strs: Any = None,
+        alpha_strs: object = None,
+        beta_strs: object = None,
         solver: str = "auto",
-        **operator_options: Any,
+        **operator_options: object,
     ) -> None:
         if mol is not None and not hasattr(mol, "groupname"):
             raise ValueError(
@@ -65,21 +90,24 @@ class FCISolver(StateMethods):
             )
         for name in operator_options.keys() & _SETTINGS:
             setattr(self, name, operator_options.pop(name))
-        comm = operator_options.pop("comm", None)
-        check_options(comm.Get_size() if hasattr(comm, "Get_size") else 1, **operator_options)
-        super().__init__((alpha_strs, beta_strs), operator_options | {"comm": comm})
-        self.mol, self.solver, self.converged = mol, solver, False
-        self.eci: Any = None
-        self.ci: Any = None
+        keywords = cast(Keywords, operator_options)
+        comm = keywords.setdefault("comm", None)
+        check_options(getattr(comm, "size", 1), keywords)
+        super().__init__((alpha_strs, beta_strs), keywords)
+        self.mol = mol
+        self.solver = solver
+        self.converged = False
+        self.eci: float | np.ndarray | None = None
+        self.ci: np.ndarray | list[np.ndarray] | None = None
         if mol is not None:
             self.stdout, self.verbose = mol.stdout, mol.verbose
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         # A state-averaged mc asks for these of a solver that took the place of the wrapped one.
         advice = f". {ASSIGN_FIRST}" if name in ("weights", "e_states") else ""
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}{advice}")
 
-    def dump_flags(self, verbose: Any = None) -> Self:
+    def dump_flags(self, verbose: object = None) -> Self:
         log = logger.new_logger(self, verbose)
         log.info("******** %s ********", type(self))
         for name in ("solver", "conv_tol", "max_cycle", "nroots", "spin", "wfnsym"):
@@ -87,31 +115,43 @@ class FCISolver(StateMethods):
         return self
 
     def kernel(
-        self, h1e: Any, eri: Any, norb: int, nelec: Any, ci0: Any = None, **kwargs: Any
-    ) -> tuple[Any, Any]:
+        self,
+        h1e: ArrayLike,
+        eri: ArrayLike,
+        norb: int,
+        nelec: Nelec,
+        ci0: Ci0 = None,
+        **kwargs: Unpack[_Call],
+    ) -> Roots:
         """The energy and the (alpha, beta) matrix; for several roots, an array and a list.
 
         Takes `ecore`, and `tol`, `max_cycle`, `nroots`, `orbsym` and `wfnsym` in place of the
         attributes; PySCF's other keywords tune its own solver. Failing to converge warns, unless
         `max_cycle` was passed here, which asks for a short run.
         """
-        return self._run(h1e, eri, norb, nelec, ci0, **kwargs)
+        return self._run(h1e, eri, norb, nelec, ci0, kwargs)
 
     def approx_kernel(
-        self, h1e: Any, eri: Any, norb: int, nelec: Any, ci0: Any = None, **kwargs: Any
-    ) -> tuple[Any, Any]:
+        self,
+        h1e: ArrayLike,
+        eri: ArrayLike,
+        norb: int,
+        nelec: Nelec,
+        ci0: Ci0 = None,
+        **kwargs: Unpack[_Call],
+    ) -> Roots:
         """A few steps from `ci0`, which is all that CASSCF wants between orbital updates."""
-        return self._run(h1e, eri, norb, nelec, ci0, **{"max_cycle": _RESPONSE_CYCLES} | kwargs)
+        return self._run(h1e, eri, norb, nelec, ci0, _Call(max_cycle=_RESPONSE_CYCLES) | kwargs)
 
     def _run(
-        self, h1e: Any, eri: Any, norb: int, nelec: Any, ci0: Any, ecore: float = 0.0, **given: Any
-    ) -> tuple[Any, Any]:
+        self, h1e: ArrayLike, eri: ArrayLike, norb: int, nelec: Nelec, ci0: Ci0, call: _Call
+    ) -> Roots:
         self.converged = False
-        given = {name: value for name, value in given.items() if value is not None}
-        short, comm = "max_cycle" in given, self._options["comm"]
+        given = cast(_Call, {name: value for name, value in call.items() if value is not None})
+        comm = self._options["comm"]
         with closing(Team(LocalComm() if comm is None else comm)) as team, team.together():
             counts = electron_counts(nelec, self.spin)
-            hamiltonian = MolecularHamiltonian(h1e, eri, ecore, nelec=counts)
+            hamiltonian = MolecularHamiltonian(h1e, eri, given.get("ecore", 0.0), nelec=counts)
             if hamiltonian.norb != norb:
                 raise ValueError(
                     f"norb is {norb}, but the integrals have {hamiltonian.norb} orbitals"
@@ -122,19 +162,24 @@ class FCISolver(StateMethods):
             hamiltonian = of_first_rank(team, hamiltonian)
             # CASSCF derives tolerances from its orbital gradient, so they round differently too.
             settings = replace(settings, tol=min(team.gather(settings.tol)))
-        space = self._space(norb, counts, hamiltonian)
-        starts = starting_states(ci0, space.engine.dimension)
-        # A short run could not remove the guard's admixture again.
-        result, why = space.solve(hamiltonian, settings, starts, symmetry, guard=not short)
-        if not short:
-            warn_of_misses(result, why, settings)
-        states = [result.amplitudes(root).view(FCIvector) for root in range(settings.nroots)]
-        self.converged, self.norb, self.nelec = result.converged, norb, counts
-        single = settings.nroots == 1
-        self.eci, self.ci = (result.energies[0], states[0]) if single else (result.energies, states)
-        return self.eci, self.ci
+        space = self._space(norb, counts)
+        with space.runtime.active():
+            starts = starting_states(ci0, math.prod(space.shape))
+            if symmetry is not None:
+                settings = within_irrep(settings, symmetry, hamiltonian, space, starts)
+        solution, matrices = space.solve(hamiltonian, settings, starts)
+        if settings.guarded:
+            warn_of_misses(solution, settings)
+        energies = np.array(solution.summary.energies)
+        states = [matrix.view(FCIvector) for matrix in matrices]
+        self.converged = solution.summary.converged
+        self.norb = norb
+        self.nelec = counts
+        roots: Roots = (energies[0], states[0]) if settings.nroots == 1 else (energies, states)
+        self.eci, self.ci = roots
+        return roots
 
-    def _settings(self, given: dict[str, Any], counts: tuple[int, int]) -> Settings:
+    def _settings(self, given: _Call, counts: tuple[int, int]) -> Settings:
         nroots, tol = given.get("nroots", self.nroots), given.get("tol", self.conv_tol)
         cycles = given.get("max_cycle", self.max_cycle)
         require_number("conv_tol", tol, 0, 1e6, open_low=True)
@@ -151,6 +196,8 @@ class FCISolver(StateMethods):
             spin_sq=spin_sq if shift else None,
             spin_shift=shift,
             # The start and the final check take one product each.
-            max_matvecs=cycles and nroots * (cycles + 2),
+            max_matvecs=None if cycles is None else nroots * (cycles + 2),
             solver=self.solver,
+            # A short run could not remove the guard's admixture again.
+            guarded="max_cycle" not in given,
         )

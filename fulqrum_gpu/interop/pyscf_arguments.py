@@ -1,21 +1,39 @@
 """Reading the arguments that PySCF gives a CI solver."""
 
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
-from pyscf import symm
+from numpy.typing import ArrayLike
+from pyscf import gto, symm
 
-from fulqrum_gpu.interop.active_space import Symmetry
-from fulqrum_gpu.model.checks import is_integer
+from fulqrum_gpu.model.checks import checked_nelec, is_integer
+from fulqrum_gpu.model.orbsym import Labels
 from fulqrum_gpu.model.strings import as_string_set
+from fulqrum_gpu.model.subspace import full_ci_strings
+from fulqrum_gpu.spaces.subspace import Strings
+
+#: The electrons in all, or (n_alpha, n_beta).
+Nelec = int | Sequence[int]
+States = np.ndarray | Sequence[ArrayLike]
+#: None, one state, several, or a function that gives them.
+Ci0 = States | Callable[[], States] | None
 
 _SIGMA = {0, 5}  # A1g and A1u, of which no state with angular momentum can be made
 
 
-def electron_counts(nelec: Any, spin: int | None) -> tuple[int, int]:
+class Symmetry(NamedTuple):
+    """PySCF's irrep numbers of the orbitals, and of the state if it is given."""
+
+    orbsym: Labels
+    wfnsym: int | None
+
+
+def electron_counts(nelec: Nelec, spin: int | None) -> tuple[int, int]:
     """A solver's `spin`, n_alpha - n_beta, overrides the split in `nelec`."""
     if spin is None and not is_integer(nelec):
-        return int(nelec[0]), int(nelec[1])
+        n_alpha, n_beta = np.ravel(nelec)[:2]
+        return int(n_alpha), int(n_beta)
     total = int(np.sum(nelec))
     spin = total % 2 if spin is None else spin
     if (total + spin) % 2:
@@ -23,12 +41,12 @@ def electron_counts(nelec: Any, spin: int | None) -> tuple[int, int]:
     return (total + spin) // 2, (total - spin) // 2
 
 
-def checked_strings(given: tuple[Any, Any], norb: int, counts: tuple[int, int]) -> tuple[Any, Any]:
+def checked_strings(given: tuple[object, object], norb: int, counts: tuple[int, int]) -> Strings:
     """Refuse strings that do not fit the active space, in the words of a PySCF script."""
     if given[0] is None:
         if given[1] is not None:
             raise ValueError("beta_strs was given without alpha_strs")
-        return given
+        return full_ci_strings(norb, checked_nelec(counts, norb))
     alpha = as_string_set(given[0], norb, name="alpha")
     beta = alpha if given[1] is None else as_string_set(given[1], norb, name="beta")
     if (alpha.nelec, beta.nelec) != counts:
@@ -37,11 +55,11 @@ def checked_strings(given: tuple[Any, Any], norb: int, counts: tuple[int, int]) 
             f"space has {counts}: check nelecas and the solver's spin. An open shell needs "
             "beta_strs as well as alpha_strs"
         )
-    return alpha, beta
+    return alpha, alpha if alpha.same_as(beta) else beta
 
 
-def starting_states(ci0: Any, dimension: int) -> list[Any]:
-    """`ci0` is None, one state, several, or a function that gives them."""
+def starting_states(ci0: Ci0, dimension: int) -> list[ArrayLike]:
+    """The states of `ci0`, one by one."""
     ci0 = ci0() if callable(ci0) else ci0
     if ci0 is None:
         return []
@@ -50,8 +68,10 @@ def starting_states(ci0: Any, dimension: int) -> list[Any]:
     return [ci0] if isinstance(ci0, np.ndarray) else list(ci0)
 
 
-def checked_symmetry(orbsym: Any, wfnsym: Any, norb: int, mol: Any) -> Symmetry | None:
-    """PySCF's irrep numbers of the orbitals and of the state; None without symmetry."""
+def checked_symmetry(
+    orbsym: Sequence[int] | None, wfnsym: int | str | None, norb: int, mol: gto.Mole | None
+) -> Symmetry | None:
+    """None without symmetry."""
     if orbsym is None or len(orbsym) == 0:
         if wfnsym is not None:
             raise ValueError(
@@ -79,4 +99,4 @@ def checked_symmetry(orbsym: Any, wfnsym: Any, norb: int, mol: Any) -> Symmetry 
             raise ValueError(f"wfnsym={wfnsym!r} is not an irrep of {group}") from None
     if wfnsym is not None and not (is_integer(wfnsym) and 0 <= wfnsym <= 7):
         raise ValueError(f"wfnsym={wfnsym!r} is not an irrep of D2h or of a subgroup")
-    return irreps.astype(np.uint8), None if wfnsym is None else int(wfnsym)
+    return Symmetry(irreps.astype(np.int64), None if wfnsym is None else int(wfnsym))

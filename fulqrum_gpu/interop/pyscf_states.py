@@ -2,21 +2,26 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pyscf import lib
 from pyscf.fci import direct_spin1
 
 from fulqrum_gpu.interop.active_space import ActiveSpace
-from fulqrum_gpu.interop.pyscf_arguments import checked_strings, electron_counts
+from fulqrum_gpu.interop.pyscf_arguments import Nelec, checked_strings, electron_counts
 from fulqrum_gpu.interop.pyscf_gradients import warn_if_for_gradient
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
+from fulqrum_gpu.operators.density import Matrices, summed_over_spins
 from fulqrum_gpu.parallel.local import LocalComm
+from fulqrum_gpu.parallel.options import Keywords
+
+#: A determinant's string as PySCF shows it: in binary, or as its occupied orbitals.
+Shown = str | np.ndarray
 
 
-def _from_pyscf(name: str) -> Callable[..., Any]:
-    def method(self: "StateMethods", *args: Any, **kwargs: Any) -> Any:
+def _from_pyscf(name: str) -> Callable[..., object]:
+    def method(self: "StateMethods", *args: object, **kwargs: object) -> object:
         if self._strings[0] is not None:
             raise ValueError(
                 f"{name} needs the full CI space, but this solver was given strings. Natural "
@@ -35,87 +40,111 @@ class StateMethods(lib.StreamObject):
 
     spin: int | None = None
 
-    def __init__(self, strings: tuple[Any, Any], options: dict[str, Any]) -> None:
+    def __init__(self, strings: tuple[object, object], options: Keywords) -> None:
         self._strings, self._options = strings, options
         self._kept: ActiveSpace | None = None
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {k: v for k, v in vars(self).items() if k != "stdout"} | {"_kept": None}
 
     def close(self) -> None:
         """Free the operator; a later call builds it again."""
         if self._kept is not None:
-            self._kept.engine.close()
+            self._kept.close()
         self._kept = None
 
-    def _space(
-        self, norb: int, nelec: Any, hamiltonian: MolecularHamiltonian | None = None
-    ) -> ActiveSpace:
+    def _space(self, norb: int, nelec: Nelec) -> ActiveSpace:
         counts, space = electron_counts(nelec, self.spin), self._kept
-        if space is not None and not space.engine.closed:
-            alpha, beta = space.engine.strings
+        if space is not None and not space.runtime.closed:
+            alpha, beta = space.strings
             if (alpha.norb, alpha.nelec, beta.nelec) == (norb, *counts):
                 return space
-        if hamiltonian is None:  # no property of a state needs the integrals
-            zeros = np.zeros((norb, norb)), np.zeros((norb * (norb + 1) // 2,) * 2)
-            hamiltonian = MolecularHamiltonian(*zeros, nelec=counts)
         self.close()
-        options = self._options
-        if options.get("comm") is None:
-            options = options | {"comm": LocalComm()}
-        self._kept = ActiveSpace(hamiltonian, checked_strings(self._strings, norb, counts), options)
+        keywords = self._options.copy()
+        if keywords.get("comm") is None:
+            keywords["comm"] = LocalComm()
+        self._kept = ActiveSpace(checked_strings(self._strings, norb, counts), keywords)
         return self._kept
 
-    def make_rdm1(self, fcivec: Any, norb: int, nelec: Any, link_index: Any = None) -> np.ndarray:
-        return self._space(norb, nelec).rdms(fcivec, 1, True)
+    def make_rdm1(
+        self, fcivec: ArrayLike, norb: int, nelec: Nelec, link_index: object = None
+    ) -> np.ndarray:
+        alpha, beta = self._space(norb, nelec).rdms(fcivec, 1)[0]
+        return alpha + beta
 
-    def make_rdm1s(self, fcivec: Any, norb: int, nelec: Any, link_index: Any = None) -> Any:
-        return self._space(norb, nelec).rdms(fcivec, 1, False)
+    def make_rdm1s(
+        self, fcivec: ArrayLike, norb: int, nelec: Nelec, link_index: object = None
+    ) -> Matrices:
+        return self._space(norb, nelec).rdms(fcivec, 1)[0]
 
     def make_rdm12(
-        self, fcivec: Any, norb: int, nelec: Any, link_index: Any = None, reorder: bool = True
+        self,
+        fcivec: ArrayLike,
+        norb: int,
+        nelec: Nelec,
+        link_index: object = None,
+        reorder: bool = True,
     ) -> tuple[np.ndarray, np.ndarray]:
         space = self._space(norb, nelec)
         if space.truncated:
             warn_if_for_gradient()
-        one, two = space.rdms(fcivec, 2, True)
+        ones, twos = space.rdms(fcivec, 2)
+        one, two = ones[0] + ones[1], summed_over_spins(twos)
         return one, two if reorder else _unordered(one, two)
 
     def make_rdm12s(
-        self, fcivec: Any, norb: int, nelec: Any, link_index: Any = None, reorder: bool = True
-    ) -> Any:
-        (a, b), (aa, ab, bb) = self._space(norb, nelec).rdms(fcivec, 2, False)
+        self,
+        fcivec: ArrayLike,
+        norb: int,
+        nelec: Nelec,
+        link_index: object = None,
+        reorder: bool = True,
+    ) -> tuple[Matrices, Matrices]:
+        (a, b), (aa, ab, bb) = self._space(norb, nelec).rdms(fcivec, 2)
         return (a, b), (aa, ab, bb) if reorder else (_unordered(a, aa), ab, _unordered(b, bb))
 
-    def make_rdm2(self, *args: Any, **kwargs: Any) -> np.ndarray:
-        return self.make_rdm12(*args, **kwargs)[1]
+    def make_rdm2(
+        self,
+        fcivec: ArrayLike,
+        norb: int,
+        nelec: Nelec,
+        link_index: object = None,
+        reorder: bool = True,
+    ) -> np.ndarray:
+        return self.make_rdm12(fcivec, norb, nelec, link_index, reorder)[1]
 
     def energy(
-        self, h1e: Any, eri: Any, fcivec: Any, norb: int, nelec: Any, link_index: Any = None
+        self,
+        h1e: ArrayLike,
+        eri: ArrayLike,
+        fcivec: ArrayLike,
+        norb: int,
+        nelec: Nelec,
+        link_index: object = None,
     ) -> float:
         """<H> with no constant and no spin penalty; the vector is not normalised first."""
         hamiltonian = MolecularHamiltonian(h1e, eri)
-        ones, twos = self._space(norb, nelec).rdms(fcivec, 2, False)
+        ones, twos = self._space(norb, nelec).rdms(fcivec, 2)
         total = sum(np.vdot(h1, one) for h1, one in zip(hamiltonian.h1_spin, ones, strict=True))
         for block, weight, two in zip(("aa", "ab", "bb"), (0.5, 1, 0.5), twos, strict=True):
             total += weight * np.vdot(hamiltonian.eri_full(block), two)
         return float(total)
 
-    def spin_square(self, fcivec: Any, norb: int, nelec: Any) -> tuple[float, float]:
+    def spin_square(self, fcivec: ArrayLike, norb: int, nelec: Nelec) -> tuple[float, float]:
         """<S^2> and 2S + 1."""
         square = self._space(norb, nelec).spin_square(fcivec)
         return square, math.sqrt(4 * square + 1)
 
     def large_ci(
-        self, fcivec: Any, norb: int, nelec: Any, tol: float = 0.1, return_strs: bool = True
-    ) -> list[tuple[float, Any, Any]]:
+        self, fcivec: ArrayLike, norb: int, nelec: Nelec, tol: float = 0.1, return_strs: bool = True
+    ) -> list[tuple[float, Shown, Shown]]:
         """(amplitude, alpha, beta) above `tol`, or the largest; strings or occupied orbitals."""
         space = self._space(norb, nelec)
         ci = space.matrix(fcivec)
         places = np.flatnonzero(abs(ci) > tol).tolist() or [int(abs(ci).argmax())]
-        alpha, beta = (strings.to_ints() for strings in space.engine.strings)
+        alpha, beta = (strings.to_ints() for strings in space.strings)
 
-        def shown(string: int) -> Any:
+        def shown(string: int) -> Shown:
             held = [string >> p & 1 for p in range(norb)]
             return bin(string) if return_strs else np.flatnonzero(held)
 

@@ -3,7 +3,6 @@
 import numpy as np
 
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
-from fulqrum_gpu.operator.options import require_same
 from fulqrum_gpu.parallel.team import Team
 
 _ROUNDING = 1e-10  # by which the ranks' integrals may differ
@@ -13,7 +12,7 @@ def of_first_rank(team: Team, mine: MolecularHamiltonian) -> MolecularHamiltonia
     """Collective. Integrals that each rank computed for itself can differ in their last bits."""
     if team.size == 1 or len(set(team.gather(mine.digest()))) == 1:
         return mine
-    require_same(team, {"numbers of orbitals": mine.norb, "electron counts": mine.nelec})
+    team.require_same({"numbers of orbitals": mine.norb, "electron counts": mine.nelec})
     first: MolecularHamiltonian = team.broadcast(mine)
     pairs = zip(first.h1_spin + first.eri_pairs, mine.h1_spin + mine.eri_pairs, strict=True)
     gap = max(abs(first.constant - mine.constant), *(np.abs(a - b).max() for a, b in pairs))

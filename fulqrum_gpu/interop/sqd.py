@@ -3,34 +3,37 @@
 import math
 from collections.abc import Sequence
 from contextlib import closing
-from typing import Any
+from typing import cast
 
 import numpy as np
 from qiskit_addon_sqd.fermion import SCIResult, SCIState
 
+from fulqrum_gpu.api.result import Result
+from fulqrum_gpu.api.solve import warn_of_misses
 from fulqrum_gpu.interop.jax_memory import stop_jax_preallocation
 from fulqrum_gpu.interop.ranks import of_first_rank
 from fulqrum_gpu.interop.warm import KeptState, keep, recall
+from fulqrum_gpu.methods.lowest import lowest_states
+from fulqrum_gpu.methods.settings import Settings
 from fulqrum_gpu.model.checks import require_count, require_number
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
-from fulqrum_gpu.operator.options import require_same
-from fulqrum_gpu.parallel.team import Team
-from fulqrum_gpu.parallel.world import world
-from fulqrum_gpu.solvers.result import Result
-from fulqrum_gpu.solvers.solve import solve
+from fulqrum_gpu.model.subspace import resolve_strings
+from fulqrum_gpu.parallel.options import Keywords
+from fulqrum_gpu.parallel.runtime import Runtime
 
 stop_jax_preallocation()
 
 # They tune PySCF's Davidson, and do not change what is solved.
 _TUNING = ("davidson_only", "lindep", "max_memory", "max_space", "pspace_size", "verbose")
-_REFUSED = ("checkpoint", "ci0", "ecore", "guess", "nroots", "orbsym", "wfnsym")
+_REFUSED = ("checkpoint", "ci0", "ecore", "guess", "irrep", "nroots", "orbsym", "wfnsym")
+_SOLVER = ("solver", "max_matvecs")
 _RDM2_ORBITALS = 63  # the most that the default solver takes
 # A penalised state need not be an eigenvector of H, so the error of <H> is linear in the residual.
 _PENALISED_RESIDUAL = 0.1
 
 
 def solve_sci_batch(
-    ci_strings: Sequence[tuple[Any, Any]],
+    ci_strings: Sequence[tuple[object, object]],
     one_body_tensor: np.ndarray,
     two_body_tensor: np.ndarray,
     norb: int,
@@ -44,7 +47,7 @@ def solve_sci_batch(
     rdm_rank: int | None = None,
     gather_limit: int = 2**25,
     carryover_threshold: float = 1e-4,
-    **options: Any,
+    **options: object,
 ) -> list[SCIResult]:
     """Find the lowest state of each subspace in turn. Collective; every rank gets all results.
 
@@ -65,38 +68,48 @@ def solve_sci_batch(
             PySCF's Davidson, such as `max_space`, are accepted and have no effect.
     """
     options = {name: value for name, value in options.items() if name not in _TUNING}
-    if options.get("comm") is None:
-        options["comm"] = world()
+    of_solver = {name: options.pop(name) for name in (*_REFUSED, *_SOLVER) if name in options}
     if rdm_rank is None:
         rdm_rank = 2 if norb <= _RDM2_ORBITALS else 1
-    with closing(Team(options["comm"])) as team, team.together():
-        if refused := [name for name in _REFUSED if name in options]:
+    with closing(Runtime(cast(Keywords, options))) as runtime, runtime.active():
+        team = runtime.team
+        if refused := [name for name in _REFUSED if name in of_solver]:
             raise ValueError(f"solve_sci_batch does not take {refused[0]}")
         require_number("tol", tol, 0, 1, open_low=True)
         require_number("carryover_threshold", carryover_threshold, 0, 1, open_low=False)
         require_count("gather_limit", gather_limit, 0)
         if max_cycle is not None:
             require_count("max_cycle", max_cycle, 1)
-            options["max_matvecs"] = max_cycle
         if rdm_rank not in (0, 1, 2):
             raise ValueError(f"rdm_rank must be 0, 1 or 2, not {rdm_rank!r}")
         hamiltonian = MolecularHamiltonian(one_body_tensor, two_body_tensor, nelec=nelec)
         if hamiltonian.norb != norb:
             raise ValueError(f"norb is {norb}, but the integrals have {hamiltonian.norb} orbitals")
         shared = norb, hamiltonian.nelec, warm_start, rdm_rank, gather_limit, carryover_threshold
-        require_same(team, {"numbers of subspaces": len(ci_strings), "arguments": shared})
+        team.require_same({"numbers of subspaces": len(ci_strings), "arguments": shared})
         hamiltonian = of_first_rank(team, hamiltonian)
         problem = hamiltonian.digest(), hamiltonian.nelec, spin_sq, spin_shift
-        start: Any = recall(team, problem) if warm_start else None
-    keep(None)
-    residual = math.sqrt(tol) * (1 if spin_sq is None else _PENALISED_RESIDUAL)
-    options |= {"tol": residual, "spin_sq": spin_sq, "spin_shift": spin_shift}
-    results, lowest = [], math.inf
-    for alpha, beta in ci_strings:
-        with solve(hamiltonian, alpha, beta, guess=start, **options) as result:
-            results.append(_report(result, rdm_rank, gather_limit, carryover_threshold))
-            if warm_start and result.converged and result.energies[0] < lowest:
-                start, lowest = KeptState.of(result, problem), result.energies[0]
+        start = recall(team, problem) if warm_start else None
+        keep(None)
+        settings = Settings(
+            tol=math.sqrt(tol) * (1 if spin_sq is None else _PENALISED_RESIDUAL),
+            spin_sq=spin_sq,
+            spin_shift=spin_shift,
+            max_matvecs=max_cycle or cast(int | None, of_solver.get("max_matvecs")),
+            solver=cast(str, of_solver.get("solver", "auto")),
+        )
+        results = []
+        lowest = math.inf
+        for alpha, beta in ci_strings:
+            strings = resolve_strings(hamiltonian, alpha, beta)
+            guess = start.as_guess(team) if start else None
+            solution = lowest_states(runtime, hamiltonian, strings, settings, guess=guess)
+            warn_of_misses(solution, settings)
+            results.append(_report(Result(solution), rdm_rank, gather_limit, carryover_threshold))
+            if warm_start and solution.summary.converged and results[-1].energy < lowest:
+                start = KeptState.of(solution, problem)
+                lowest = results[-1].energy
+            del solution  # before the next solve measures the free memory
     keep(start)
     return results
 

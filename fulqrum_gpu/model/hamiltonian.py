@@ -128,7 +128,11 @@ class MolecularHamiltonian:
 
     @cached_property
     def orbsym(self) -> Labels | None:
-        first = self._file_numbering(SYMMETRY_THRESHOLD)
+        return self._usable_orbsym(SYMMETRY_THRESHOLD)
+
+    def _usable_orbsym(self, threshold: float) -> Labels | None:
+        """`orbsym`, for any threshold."""
+        first = self._file_numbering(threshold)
         if first is None:
             return None
         labels = np.array(self._file_orbsym, np.int64) - first

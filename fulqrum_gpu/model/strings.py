@@ -74,7 +74,7 @@ class StringSet:
         return np.where(found, places, -1).astype(np.int64, copy=False)
 
 
-def as_string_set(strs: Any, norb: int, *, name: str = "alpha") -> StringSet:
+def as_string_set(strs: object, norb: int, *, name: str = "alpha") -> StringSet:
     """Check and sort half strings, dropping repeats with a warning.
 
     `strs` is a sequence of text (`norb` characters, orbital 0 rightmost) or of integers, a 1-D

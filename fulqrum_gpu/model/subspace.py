@@ -1,7 +1,6 @@
 """Choosing the alpha and beta strings whose product spans the subspace."""
 
 import math
-from typing import Any
 
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.model.strings import StringSet, all_strings, as_string_set
@@ -11,7 +10,7 @@ MAX_FULL_CI_DETERMINANTS = 10**13
 
 
 def resolve_strings(
-    hamiltonian: MolecularHamiltonian, alpha_strs: Any = None, beta_strs: Any = None
+    hamiltonian: MolecularHamiltonian, alpha_strs: object = None, beta_strs: object = None
 ) -> tuple[StringSet, StringSet]:
     """Return the checked (alpha, beta) strings; one object twice when they are equal.
 
@@ -45,7 +44,12 @@ def _full_ci(hamiltonian: MolecularHamiltonian) -> tuple[StringSet, StringSet]:
             "full CI needs the electron counts, and the integrals came without valid ones: pass "
             "nelec=(n_alpha, n_beta) with the integrals (--nelec NA,NB), or give strings"
         )
-    norb, (n_alpha, n_beta) = hamiltonian.norb, hamiltonian.nelec
+    return full_ci_strings(hamiltonian.norb, hamiltonian.nelec)
+
+
+def full_ci_strings(norb: int, nelec: tuple[int, int]) -> tuple[StringSet, StringSet]:
+    """Return every alpha and every beta string, unless there are too many determinants."""
+    n_alpha, n_beta = nelec
     dimension = math.comb(norb, n_alpha) * math.comb(norb, n_beta)
     if dimension > MAX_FULL_CI_DETERMINANTS:
         raise ValueError(

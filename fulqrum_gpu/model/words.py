@@ -19,7 +19,7 @@ WORD_BITS = 64
 _WORD_MASK = (1 << WORD_BITS) - 1
 
 
-def to_words(strs: Any, norb: int, name: str, locate: Locate) -> Words:
+def to_words(strs: object, norb: int, name: str, locate: Locate) -> Words:
     """Convert strings in any accepted form, keeping their order, and check that they fit `norb`."""
     if isinstance(strs, str | bytes | Mapping) or not isinstance(strs, Iterable):
         raise ValueError(

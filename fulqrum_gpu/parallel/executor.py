@@ -1,160 +1,171 @@
 """Running a schedule on a device's two lanes."""
 
 import time
-from collections import defaultdict
-from collections.abc import Callable
-from itertools import zip_longest
-from typing import Any
+from typing import NamedTuple, Protocol
 
-from fulqrum_gpu.devices.base import Array, Device, Lane
+import numpy as np
+
+from fulqrum_gpu.devices.base import Array, Device, Lane, Mark
 from fulqrum_gpu.log import TRACE, log
+from fulqrum_gpu.parallel.program import Program
 from fulqrum_gpu.parallel.schedule import (
-    Apply,
+    TERMS,
     Clear,
     Copy,
-    Schedule,
+    Mixed,
+    Move,
+    SameSpin,
+    Span,
+    Stage,
     Step,
     Swap,
-    View,
-    buffer_sizes,
-    traffic,
-    views,
+    Window,
 )
 from fulqrum_gpu.parallel.team import Team
 from fulqrum_gpu.parallel.transports import Transport
+from fulqrum_gpu.tables.moves import Rows
 
-#: Messages travel in pieces of about this many elements. That bounds the staging memory, and keeps
-#: every count far below 2^31.
-PIECE = 1 << 22
-Kernel = Callable[[Apply, Array, Array], None]
-
-
-def _piece_rows(columns: int) -> int:
-    return max(1, PIECE // columns)
+#: The most elements in one message. That bounds the host's staging memory, and keeps every count
+#: far below 2^31.
+MESSAGE = 1 << 22
+Arrays = dict[str, Array]
 
 
-def all_buffer_sizes(schedule: Schedule) -> dict[str, int]:
-    """The schedule's buffers, and two for pieces that must be packed or added."""
-    sizes = buffer_sizes(schedule)
-    for view in (view for step in schedule if isinstance(step, Swap) for view in views(step)):
-        piece = min(view.size, _piece_rows(len(view.columns)) * len(view.columns))
-        sizes["outgoing"] = sizes["incoming"] = max(sizes.get("incoming", 0), piece)
-    return sizes
+class Terms(Protocol):
+    """What a schedule applies."""
+
+    def mixed(self, step: Mixed, x: Array, y: Array, rows: Rows) -> None:
+        """x is the source window, and y the stored target, whose rows are `rows`."""
+
+    def same_spin(self, step: SameSpin, x: Array, y: Array) -> None:
+        """x and y are the two windows."""
+
+
+class _Timed(NamedTuple):
+    stage: Stage
+    start: Mark
+    stop: Mark
 
 
 class Executor:
     """Owns the exchange's buffers, which it allocates when they are first needed."""
 
     def __init__(self, team: Team, device: Device, transport: Transport) -> None:
-        self._team, self._device, self._transport = team, device, transport
+        self._team = team
+        self._device = device
+        self._transport = transport
         self.buffers: dict[str, Array] = {}
         #: Of the last run: seconds of wall, compute, exchange and each term, and bytes moved.
         self.timing: dict[str, float] = {}
 
-    def reserve(self, schedule: Schedule) -> None:
-        sizes = all_buffer_sizes(schedule)
-        for name, size in sizes.items():
-            if name not in self.buffers or self.buffers[name].size < size:
+    def reserve(self, program: Program, dtype: np.dtype) -> Arrays:
+        """The buffers of a program, for vectors of this type."""
+        arrays = {}
+        for name, size in program.buffer_sizes.items():
+            n_bytes = size * dtype.itemsize
+            if name not in self.buffers or self.buffers[name].size < n_bytes:
                 self.buffers.pop(name, None)
-                self.buffers[name] = self._device.empty(size)
-        self._transport.reserve(sizes.get("incoming", 0))
+                self.buffers[name] = self._device.zeros(n_bytes, dtype=np.uint8)
+            arrays[name] = self.buffers[name][:n_bytes].view(dtype)
+        self._transport.reserve(min(MESSAGE, program.longest_message), dtype)
+        return arrays
 
-    def run(self, schedule: Schedule, x: Array, y: Array, kernel: Kernel) -> None:
-        """Collective. `kernel(step, source, target)` does each Apply step."""
+    def pending_bytes(self, program: Program, dtype: np.dtype) -> int:
+        """What `reserve` would still allocate."""
+        held = {name: buffer.size for name, buffer in self.buffers.items()}
+        sizes = program.buffer_sizes.items()
+        return sum(max(0, size * dtype.itemsize - held.get(name, 0)) for name, size in sizes)
+
+    def run(self, program: Program, x: Array, y: Array, terms: Terms) -> None:
+        """Collective. Return when both lanes are done."""
         began = time.perf_counter()
         with self._team.together():
-            self.reserve(schedule)
+            arrays = self.reserve(program, x.dtype) | {"x": x, "y": y}
         with self._team.together():
-            spans = self._start(schedule, self.buffers | {"x": x, "y": y}, kernel)
-        seconds = dict.fromkeys(("compute", "exchange", "alpha", "beta", "mixed"), 0.0)
-        for step, lane, start, stop in spans:
-            elapsed = self._device.seconds(start, stop)
-            for key in (lane, step.term) if isinstance(step, Apply) else (lane,):
-                seconds[key] += elapsed
-        sent, received = traffic(schedule)
-        moved = {"sent_bytes": 8 * sent, "received_bytes": 8 * received}
+            timed = self._start(program, arrays, terms)
+        seconds = dict.fromkeys(("compute", "exchange", *TERMS), 0.0)
+        for stage, start, stop in timed:
+            elapsed = self._device.lanes.seconds(start, stop)
+            seconds[stage.lane] += elapsed
+            if stage.lane == "compute" and stage.term is not None:
+                seconds[stage.term] += elapsed
+        sent, received = (x.itemsize * elements for elements in program.traffic)
+        moved = {"sent_bytes": sent, "received_bytes": received}
         self.timing = {"wall": time.perf_counter() - began, **seconds, **moved}
 
-    def _start(self, schedule: Schedule, arrays: dict[str, Array], kernel: Kernel) -> list[Any]:
-        """Start every step, then wait for both lanes; give each step's lane and marks."""
-        device, spans = self._device, []
+    def _start(self, program: Program, arrays: Arrays, terms: Terms) -> list[_Timed]:
+        """Start every stage, then wait for both lanes."""
+        lanes, timed = self._device.lanes, []
         failure: BaseException | None = None
         # For each lane and buffer, the marks after which it was last written and last used.
-        written: dict[Lane, dict[str, Any]] = defaultdict(dict)
-        used: dict[Lane, dict[str, Any]] = defaultdict(dict)
+        written: dict[Lane, dict[str, Mark]] = {"compute": {}, "exchange": {}}
+        used: dict[Lane, dict[str, Mark]] = {"compute": {}, "exchange": {}}
         try:
-            ready = device.mark()
-            with device.lane("exchange"):
-                device.wait_for(ready)
-            for step in schedule:
-                lane: Lane = "exchange" if isinstance(step, Swap | Copy) else "compute"
-                other: Lane = "compute" if lane == "exchange" else "exchange"
-                log.log(TRACE, "rank %d: %s", self._team.rank, step)
-                with device.lane(lane):
-                    for view in views(step):
-                        hazards = used if view is step.target else written
-                        if view.buffer in hazards[other]:
-                            device.wait_for(hazards[other][view.buffer])
-                    start = device.mark()
-                    if isinstance(step, Swap):
-                        with device.phase("exchange"):
+            ready = lanes.mark()
+            with lanes.use("exchange"):
+                lanes.wait_for(ready)
+            for stage, touched in zip(program.schedule, program.touched, strict=True):
+                other: Lane = "compute" if stage.lane == "exchange" else "exchange"
+                with lanes.use(stage.lane), lanes.phase(stage.term or stage.lane):
+                    for buffer in touched.read & written[other].keys():
+                        lanes.wait_for(written[other][buffer])
+                    for buffer in touched.written & used[other].keys():
+                        lanes.wait_for(used[other][buffer])
+                    start = lanes.mark()
+                    for step in stage.steps:
+                        log.log(TRACE, "rank %d: %s", self._team.rank, step)
+                        if isinstance(step, Swap):
                             self._swap(step, arrays)
-                    elif failure is None:
-                        # After a failure the rank still swaps, so that no other waits for it.
-                        try:
-                            self._compute(step, arrays, kernel)
-                        except BaseException as error:
-                            failure = error
-                    stop = device.mark()
-                used[lane].update((view.buffer, stop) for view in views(step))
-                if step.target is not None:
-                    written[lane][step.target.buffer] = stop
-                spans.append((step, lane, start, stop))
-            with device.lane("exchange"):
-                done = device.mark()
-            device.wait_for(done)
-            device.finish()
+                        elif failure is None:
+                            # After a failure the rank still swaps, so that no other waits for it.
+                            try:
+                                self._compute(step, program, arrays, terms)
+                            except BaseException as error:
+                                failure = error
+                    stop = lanes.mark()
+                used[stage.lane].update(dict.fromkeys(touched.read | touched.written, stop))
+                written[stage.lane].update(dict.fromkeys(touched.written, stop))
+                timed.append(_Timed(stage, start, stop))
+            with lanes.use("exchange"):
+                done = lanes.mark()
+            lanes.wait_for(done)
+            lanes.finish()
         except BaseException as error:
             self._team.abort(failure or error)
         if failure is not None:
             raise failure
-        return spans
+        return timed
 
-    def _compute(self, step: Step, arrays: dict[str, Array], kernel: Kernel) -> None:
-        matrices = [_matrix(view, arrays) for view in views(step)]
-        if isinstance(step, Apply):
-            with self._device.phase(step.term):
-                kernel(step, *matrices)
-        elif isinstance(step, Clear):
-            self._device.zero(*matrices)
-        else:
-            self._device.copy(*matrices, add=step.add)
+    def _compute(self, step: Step, program: Program, arrays: Arrays, terms: Terms) -> None:
+        match step:
+            case Mixed(source, target):
+                rows = program.rows[target.share]
+                terms.mixed(step, self._matrix(source, arrays), _flat(target.span, arrays), rows)
+            case SameSpin(_, source, target):
+                terms.same_spin(step, self._matrix(source, arrays), self._matrix(target, arrays))
+            case Move(source, target, _, share, add):
+                moves, starts = program.moves[id(step)], program.rows[share].starts
+                self._device.vectors.move(moves, starts, arrays[source], arrays[target], add=add)
+            case Clear(target):
+                self._device.zero(_flat(target, arrays))
+            case Copy(source, target, add=True):
+                sums = _flat(target, arrays)
+                sums += _flat(source, arrays)
+            case Copy(source, target):
+                self._device.copy(_flat(source, arrays), _flat(target, arrays))
 
-    def _swap(self, step: Swap, arrays: dict[str, Array]) -> None:
-        for source, target in zip_longest(
-            _pieces(step.source, arrays), _pieces(step.target, arrays)
-        ):
-            sent, got = source, target
-            if source is not None and not source.flags.c_contiguous:
-                sent = arrays["outgoing"][: source.size].reshape(source.shape)
-                self._device.copy(source, sent)
-            if target is not None and (step.add or not target.flags.c_contiguous):
-                got = arrays["incoming"][: target.size].reshape(target.shape)
-            flat = [None if piece is None else piece.reshape(-1) for piece in (sent, got)]
-            self._transport.swap(step.to, flat[0], step.origin, flat[1])
-            if got is not target:
-                self._device.copy(got, target, add=step.add)
+    def _matrix(self, window: Window, arrays: Arrays) -> Array:
+        frame, flat = window.frame, _flat(window.span, arrays)
+        shape = frame.rows.size, frame.columns.size
+        strides = frame.row_stride * flat.itemsize, flat.itemsize
+        return self._device.xp.lib.stride_tricks.as_strided(flat, shape, strides)
 
-
-def _matrix(view: View, arrays: dict[str, Array]) -> Array:
-    rows, columns = view.frame
-    frame = arrays[view.buffer][: len(rows) * len(columns)].reshape(len(rows), len(columns))
-    top, left = view.rows.start - rows.start, view.columns.start - columns.start
-    return frame[top : top + len(view.rows), left : left + len(view.columns)]
+    def _swap(self, step: Swap, arrays: Arrays) -> None:
+        source, target = _flat(step.source, arrays), _flat(step.target, arrays)
+        for start in range(0, max(source.size, target.size), MESSAGE):
+            part = slice(start, start + MESSAGE)
+            self._transport.swap(step.to, source[part], step.origin, target[part])
 
 
-def _pieces(view: View | None, arrays: dict[str, Array]) -> list[Array]:
-    if view is None:
-        return []
-    matrix, rows = _matrix(view, arrays), _piece_rows(len(view.columns))
-    return [matrix[start : start + rows] for start in range(0, len(matrix), rows)]
+def _flat(span: Span, arrays: Arrays) -> Array:
+    return arrays[span.buffer if span.size else "x"][span.start : span.stop]

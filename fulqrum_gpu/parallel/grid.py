@@ -1,62 +1,111 @@
-"""The division of the (n_beta, n_alpha) matrix among the ranks."""
+"""The division of the (beta, alpha) matrix among the ranks."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-Block = tuple[range, range]  # rows (beta strings), columns (alpha strings)
+from fulqrum_gpu.parallel.stripe import Stripe
+
+_UNEVENNESS = 0.08  # by which dealing in runs may leave a rank's share above the mean
 
 
 @dataclass(frozen=True, eq=False)
-class Grid:
-    """Rank i * p_beta + j holds the i-th range of columns and the j-th range of rows."""
+class Cuts:
+    """An axis in consecutive ranges, so that a rank's part is a plain block of the matrix."""
 
-    alpha_cuts: np.ndarray
-    beta_cuts: np.ndarray
+    cuts: np.ndarray
+
+    @property
+    def parts(self) -> int:
+        """How many ranks lie along the axis."""
+        return len(self.cuts) - 1
+
+    def stripe(self, part: int, group: range) -> Stripe:
+        """The strings of `group` that this part has."""
+        return Stripe.of(group).within(*self.cuts[part : part + 2].tolist())
+
+    def owners(self, group: range) -> np.ndarray:
+        """The part that has each string of `group`."""
+        return np.searchsorted(self.cuts, np.arange(group.start, group.stop), side="right") - 1
+
+
+@dataclass(frozen=True)
+class Deal:
+    """An axis dealt to its parts in turn, in short runs, afresh for each group of strings.
+
+    Every rank then has a like share of each symmetry block, and a near-triangle of each triangle.
+    """
+
+    parts: int
+    run: int
+
+    def stripe(self, part: int, group: range) -> Stripe:
+        """The strings of `group` that this part has."""
+        if self.parts == 1:
+            return Stripe.of(group)
+        return Stripe(group.start, group.stop, group.start, self.run, self.parts, part)
+
+    def owners(self, group: range) -> np.ndarray:
+        """The part that has each string of `group`."""
+        return np.arange(len(group)) // self.run % self.parts
+
+
+Axis = Cuts | Deal
+
+
+class Grid(NamedTuple):
+    """Rank i * p_beta + j has part i of the columns (alpha) and part j of the rows (beta)."""
+
+    alpha: Axis
+    beta: Axis
+
+    @classmethod
+    def dealt(cls, shape: tuple[int, int], strings: float, longest_run: int) -> "Grid":
+        """Dealt in the longest runs that keep the shares of groups of `strings` strings even."""
+        run = longest_run
+        while run > 1 and run * (sum(shape) - 2) > _UNEVENNESS * strings:
+            run //= 2
+        return cls(Deal(shape[0], run), Deal(shape[1], run))
 
     @property
     def shape(self) -> tuple[int, int]:
-        return len(self.alpha_cuts) - 1, len(self.beta_cuts) - 1
+        """(p_alpha, p_beta)."""
+        return self.alpha.parts, self.beta.parts
 
     @property
     def size(self) -> int:
-        return self.shape[0] * self.shape[1]
-
-    @property
-    def whole(self) -> Block:
-        return range(self.beta_cuts[-1]), range(self.alpha_cuts[-1])
+        """The number of ranks."""
+        return self.alpha.parts * self.beta.parts
 
     def coords(self, rank: int) -> tuple[int, int]:
-        return divmod(rank, self.shape[1])
+        """(i, j) of a rank."""
+        return divmod(rank, self.beta.parts)
 
     def rank(self, i: int, j: int) -> int:
         """The rank at these coordinates, which wrap around."""
-        return i % self.shape[0] * self.shape[1] + j % self.shape[1]
+        return i % self.alpha.parts * self.beta.parts + j % self.beta.parts
 
-    def block(self, rank: int) -> Block:
-        i, j = self.coords(rank)
-        return range(*self.beta_cuts[j : j + 2]), range(*self.alpha_cuts[i : i + 2])
+    def rows(self, rank: int, group: range) -> Stripe:
+        """A rank's beta strings in a group."""
+        return self.beta.stripe(rank % self.beta.parts, group)
 
-    def block_sizes(self) -> np.ndarray:
-        """The elements of each rank's block."""
-        return np.outer(np.diff(self.alpha_cuts), np.diff(self.beta_cuts)).ravel()
+    def columns(self, rank: int, group: range) -> Stripe:
+        """A rank's alpha strings in a group."""
+        return self.alpha.stripe(rank // self.beta.parts, group)
 
 
-def cut_by_work(weights: np.ndarray, parts: int, unit: int = 1) -> np.ndarray:
-    """Cuts that give `parts` ranges about equal weight, on multiples of `unit` if that is fine."""
+def cut_by_work(weights: np.ndarray, parts: int, unit: int = 1) -> Cuts:
+    """`parts` ranges of about equal weight, cut on multiples of `unit` if that is fine enough."""
     n = len(weights)
     unit = unit if n >= 16 * unit * parts else 1
     places = np.append(np.arange(0, n, unit), n)
     total = np.concatenate([[0.0], np.cumsum(weights, dtype=np.float64)])[places]
     wanted = total[-1] * np.arange(parts + 1) / parts
     nearest = np.searchsorted((total[1:] + total[:-1]) / 2, wanted, side="right")
-    return places[nearest]
-
-
-def share(span: range, part: int, parts: int) -> range:
-    """One of `parts` even pieces of a range."""
-    return span[part * len(span) // parts : (part + 1) * len(span) // parts]
+    return Cuts(places[nearest])
 
 
 def grid_shapes(ranks: int) -> list[tuple[int, int]]:
+    """Every (p_alpha, p_beta) with this product."""
     return [(p, ranks // p) for p in range(1, ranks + 1) if ranks % p == 0]

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 import threading
 from collections import defaultdict, deque
-from typing import Any
+from typing import TypeVar, cast
 
 import numpy as np
+
+_Item = TypeVar("_Item")
+_Number = TypeVar("_Number", int, float, np.ndarray)
 
 
 class _Post:
@@ -14,7 +19,7 @@ class _Post:
 
     def __init__(self) -> None:
         self.changed = threading.Condition()
-        self.boxes: dict[tuple[int, int, int], deque[Any]] = defaultdict(deque)
+        self.boxes: dict[tuple[int, int, int], deque[object]] = defaultdict(deque)
         self.failure: str | None = None
 
 
@@ -62,12 +67,12 @@ class LocalComm:
             self._post.failure = self._post.failure or cause
             self._post.changed.notify_all()
 
-    def send(self, obj: Any, dest: int, tag: int = 0) -> None:
+    def send(self, obj: object, dest: int, tag: int = 0) -> None:
         with self._post.changed:
             self._post.boxes[self.rank, dest, tag].append(obj)
             self._post.changed.notify_all()
 
-    def recv(self, *, source: int, tag: int = 0) -> Any:
+    def recv(self, *, source: int, tag: int = 0) -> object:
         with self._post.changed:
             box = self._post.boxes[source, self.rank, tag]
             self._post.changed.wait_for(lambda: box or self._post.failure)
@@ -75,20 +80,21 @@ class LocalComm:
                 raise RuntimeError(self._post.failure)
             return box.popleft()
 
-    def allgather(self, obj: Any) -> list[Any]:
+    def allgather(self, obj: _Item) -> list[_Item]:
         if self.size == 1:
             return [obj]
         for dest in range(self.size):
             self.send(obj, dest, self._COLLECTIVE_TAG)
-        return [self.recv(source=rank, tag=self._COLLECTIVE_TAG) for rank in range(self.size)]
+        every = [self.recv(source=rank, tag=self._COLLECTIVE_TAG) for rank in range(self.size)]
+        return cast(list[_Item], every)
 
-    def bcast(self, obj: Any, root: int = 0) -> Any:
+    def bcast(self, obj: _Item, root: int = 0) -> _Item:
         return self.allgather(obj)[root]
 
-    def allreduce(self, value: Any) -> Any:
+    def allreduce(self, value: _Number) -> _Number:
         """Sum over the ranks, in rank order."""
         first, *rest = self.allgather(value)
-        return sum(rest, first)
+        return functools.reduce(operator.add, rest, first)
 
     def Allreduce(self, sendbuf: np.ndarray, recvbuf: np.ndarray) -> None:
         recvbuf[...] = self.allreduce(np.array(sendbuf))

@@ -90,6 +90,11 @@ def share_of_cores(seats: Sequence[Seat], rank: int) -> int:
     return max(1, int(sum(1 / sum(core in cores for cores in near) for core in seat.cores) + 1e-9))
 
 
+def nodes_of(ranks: int, per_node: int) -> list[range]:
+    """The ranks of each node, where so many in a row count as one."""
+    return [range(ranks)[start : start + per_node] for start in range(0, ranks, per_node)]
+
+
 def place(team: Team, device: str, gpu_ids: Sequence[int] | None, config: GpuConfig) -> Placement:
     """Collective."""
     cards, no_gpu = ((), "asked for") if device == "cpu" else visible_cards()

@@ -1,103 +1,195 @@
 """An exchange as plain data: the steps that one rank takes in one product.
 
-Buffer "x" is the rank's input block and "y" its output block; the others are the exchange's own.
-Steps are listed in the order in which the host starts them. Apply and Clear run on the compute
-lane, Swap and Copy on the exchange lane, and the executor orders those that touch the same buffer.
+Buffer "x" is the rank's share of the input and "y" its share of the output; the others are the
+exchange's own. Stages are listed in the order in which the host starts them. Each runs on one lane,
+and the executor orders those that touch the same buffer.
 """
 
-from __future__ import annotations
-
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-import numpy as np
-
-from fulqrum_gpu.parallel.grid import Block
+from fulqrum_gpu.devices.base import Lane
+from fulqrum_gpu.parallel.distribution import Frame, Share
+from fulqrum_gpu.parallel.stripe import Stripe
 
 Term = Literal["alpha", "beta", "mixed"]
 TERMS: tuple[Term, ...] = ("alpha", "beta", "mixed")
-#: For each term to apply, the matrix [rank, source rank] of blocks that the term links.
-Reach = dict[Term, np.ndarray]
 
 
-class View(NamedTuple):
-    """Rows and columns of the whole matrix, inside a buffer that holds the rectangle `frame`."""
+class Span(NamedTuple):
+    """Consecutive elements of a buffer."""
 
     buffer: str
-    frame: Block
-    rows: range
-    columns: range
-
-    @classmethod
-    def of(cls, buffer: str, frame: Block) -> View:
-        return cls(buffer, frame, *frame)
-
-    def part(self, rows: range | None = None, columns: range | None = None) -> View:
-        return self._replace(
-            rows=self.rows if rows is None else rows,
-            columns=self.columns if columns is None else columns,
-        )
+    start: int
+    stop: int
 
     @property
     def size(self) -> int:
-        return len(self.rows) * len(self.columns)
+        """How many."""
+        return self.stop - self.start
 
 
-class Apply(NamedTuple):
-    """target += the term applied to source."""
+class Window(NamedTuple):
+    """A dense matrix in a buffer, whose rows are contiguous."""
+
+    buffer: str
+    frame: Frame
+
+    @property
+    def span(self) -> Span:
+        """From its first element to the end of its last row."""
+        frame = self.frame
+        length = (frame.rows.size - 1) * frame.row_stride + frame.columns.size
+        return Span(self.buffer, frame.offset, frame.offset + length)
+
+
+class Stored(NamedTuple):
+    """A whole buffer that is laid out as `share`."""
+
+    buffer: str
+    share: Share
+
+    @property
+    def span(self) -> Span:
+        """All of it."""
+        return Span(self.buffer, 0, self.share.size)
+
+
+class Rectangle(NamedTuple):
+    """target = factor * source, for the elements with column - row < reach."""
+
+    rows: Stripe
+    columns: Stripe
+    source: Frame
+    target: Frame
+    reach: int
+    factor: float
+    diagonal_factor: float
+
+
+class Mixed(NamedTuple):
+    """target += the mixed-spin term of some whole or partial rows of one block."""
+
+    source: Window
+    target: Stored
+
+
+class SameSpin(NamedTuple):
+    """target += a same-spin term of source. The windows' rows are that spin's strings."""
 
     term: Term
-    source: View
-    target: View
+    source: Window
+    target: Window
+
+
+class Move(NamedTuple):
+    """Copy or add rectangles. `share` lays out whichever side has triangles."""
+
+    source: str
+    target: str
+    rectangles: list[Rectangle]
+    share: Share
+    add: bool
 
 
 class Clear(NamedTuple):
-    target: View
+    """target = 0."""
+
+    target: Span
 
 
 class Copy(NamedTuple):
-    source: View
-    target: View
-    add: bool = False
+    """target = source, or target += source."""
+
+    source: Span
+    target: Span
+    add: bool
 
 
 class Swap(NamedTuple):
-    """Send `source` to rank `to` while `target` arrives from rank `origin`; either may be None."""
+    """Send `source` to rank `to` while `target` arrives from rank `origin`; either may be empty."""
 
     to: int
-    source: View | None
+    source: Span
     origin: int
-    target: View | None
-    add: bool = False
+    target: Span
 
 
-Step = Apply | Clear | Copy | Swap
-Schedule = list[Step]
+Step = Mixed | SameSpin | Move | Clear | Copy | Swap
+NOTHING = Span("x", 0, 0)
 
 
-def views(step: Step) -> list[View]:
-    return [field for field in step if isinstance(field, View)]
+class Stage(NamedTuple):
+    """Steps that follow one another on one lane, for the sake of one term or of all."""
+
+    lane: Lane
+    term: Term | None
+    steps: list[Step]
+
+
+Schedule = list[Stage]
+
+
+def steps_of(schedule: Schedule) -> Iterator[Step]:
+    """All steps, in order."""
+    return (step for stage in schedule for step in stage.steps)
+
+
+def tidied(schedule: Schedule) -> Schedule:
+    """Without steps that do nothing, and with neighbouring stages of one kind joined."""
+    stages: Schedule = []
+    for lane, term, steps in schedule:
+        steps = [step for step in steps if _has_work(step)]
+        if stages and lane == "compute" and (stages[-1].lane, stages[-1].term) == (lane, term):
+            stages[-1].steps.extend(steps)
+        elif steps:
+            stages.append(Stage(lane, term, steps))
+    return stages
+
+
+def _has_work(step: Step) -> bool:
+    match step:
+        case Move():
+            return bool(step.rectangles)
+        case Mixed() | SameSpin():
+            return True
+        case Swap():
+            return step.source.size + step.target.size > 0
+    return step.target.size > 0
+
+
+def read_and_written(step: Step) -> tuple[str | None, str | None]:
+    """The buffer that a step reads, and the one that it writes."""
+    match step:
+        case Move():
+            return step.source, step.target
+        case Clear():
+            return None, step.target.buffer
+        case Swap():
+            source, target = step.source, step.target
+            return source.buffer if source.size else None, target.buffer if target.size else None
+    return step.source.buffer, step.target.buffer
 
 
 def buffer_sizes(schedule: Schedule) -> dict[str, int]:
     """The elements that each of the exchange's own buffers must hold."""
     sizes: dict[str, int] = {}
-    for step in schedule:
-        for view in views(step):
-            if view.buffer not in ("x", "y"):
-                size = len(view.frame[0]) * len(view.frame[1])
-                sizes[view.buffer] = max(sizes.get(view.buffer, 0), size)
+    for step in steps_of(schedule):
+        for span in _spans(step):
+            if span.size and span.buffer not in ("x", "y"):
+                sizes[span.buffer] = max(sizes.get(span.buffer, 0), span.stop)
     return sizes
+
+
+def _spans(step: Step) -> Iterator[Span]:
+    for field in step:
+        if isinstance(field, Span):
+            yield field
+        elif isinstance(field, Window | Stored):
+            yield field.span
 
 
 def traffic(schedule: Schedule) -> tuple[int, int]:
     """The elements sent and received."""
-    swaps = [step for step in schedule if isinstance(step, Swap)]
-    return (
-        sum(swap.source.size for swap in swaps if swap.source),
-        sum(swap.target.size for swap in swaps if swap.target),
-    )
-
-
-def needed(reach: Reach) -> np.ndarray:
-    """[rank, source rank]: whether any term links the two."""
-    return np.logical_or.reduce(list(reach.values()))
+    swaps = [step for step in steps_of(schedule) if isinstance(step, Swap)]
+    return sum(swap.source.size for swap in swaps), sum(swap.target.size for swap in swaps)

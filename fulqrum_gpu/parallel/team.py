@@ -11,14 +11,20 @@ import os
 import sys
 import traceback
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, NoReturn, TypeAlias, TypeVar, Union, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fulqrum_gpu.parallel.local import LocalComm
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
+
+Communicator: TypeAlias = Union["MPI.Intracomm", LocalComm]
+_Item = TypeVar("_Item")
 
 _RIDERS = 63  # sums this short travel with the flag
 _PIECE = 1 << 24  # elements in one message, since many MPI libraries count in 32 bits
@@ -30,7 +36,7 @@ def shared_by(error: BaseException) -> int:
     return getattr(error, "_shared_by", 1)
 
 
-def wait(*requests: Any) -> None:
+def wait(*requests: MPI.Request) -> None:
     """Complete MPI requests, giving the core away meanwhile: ranks may outnumber cores."""
     for request in requests:
         while not request.Test():
@@ -40,7 +46,7 @@ def wait(*requests: Any) -> None:
 class Team:
     """The ranks of `comm`, on a private copy of it."""
 
-    def __init__(self, comm: Any) -> None:
+    def __init__(self, comm: Communicator) -> None:
         if not hasattr(comm, "Dup"):
             raise ValueError(
                 f"comm must be an mpi4py communicator or a LocalComm, not {type(comm).__name__}"
@@ -48,7 +54,7 @@ class Team:
         self.rank: int = comm.Get_rank()
         self.size: int = comm.Get_size()
         self.in_process = isinstance(comm, LocalComm)
-        self.comm: Any = comm.Dup() if self.size > 1 else LocalComm()
+        self.comm: Communicator = comm.Dup() if self.size > 1 else LocalComm()
         self._free = weakref.finalize(self, self.comm.Free)
         self._free.atexit = False
 
@@ -76,21 +82,34 @@ class Team:
             flat[start : start + _PIECE] = self._reduce(flat[start : start + _PIECE])
         return values
 
-    def gather(self, obj: Any) -> list[Any]:
+    def maximum(self, values: np.ndarray) -> np.ndarray:
+        """The elementwise maximum over the ranks of a short array."""
+        return np.max(self.gather(np.array(values)), axis=0)
+
+    def gather(self, obj: _Item) -> list[_Item]:
         """Every rank's small object, on every rank."""
         self.check()
         return self.comm.allgather(obj) if self.size > 1 else [obj]
 
-    def broadcast(self, obj: Any, root: int = 0) -> Any:
+    def broadcast(self, obj: _Item | None, root: int = 0) -> _Item:
         """The root's object, of any size, on every rank."""
         self.check()
-        if self.size == 1:
-            return obj
-        if self.in_process:
-            return self.comm.bcast(obj, root)
+        if isinstance(self.comm, LocalComm):
+            return cast(_Item, self.comm.bcast(obj, root))
         from mpi4py.util import pkl5
 
         return pkl5.Intracomm(self.comm).bcast(obj, root)
+
+    def require_same(self, facts: Mapping[str, object]) -> None:
+        """Raise on every rank if any of the named values differs between ranks."""
+        every = self.gather(facts)
+        for rank, theirs in enumerate(every):
+            for name, value in every[0].items():
+                if theirs[name] != value:
+                    raise ValueError(
+                        f"ranks 0 and {rank} were given different {name} "
+                        f"({str(value)[:64]} and {str(theirs[name])[:64]})"
+                    )
 
     @contextmanager
     def together(self) -> Iterator[None]:
@@ -117,9 +136,10 @@ class Team:
     def abort(self, error: BaseException) -> NoReturn:
         """End all ranks, after a failure that leaves them no way to meet."""
         cause = f"rank {self.rank} failed during an exchange: {type(error).__name__}: {error}"
-        if self.in_process:
-            self.comm.fail(cause)
-        elif self.size > 1:
+        if isinstance(self.comm, LocalComm):
+            if self.in_process:
+                self.comm.fail(cause)
+        else:
             if isinstance(error, KeyboardInterrupt):
                 cause = f"rank {self.rank} was interrupted, perhaps because another one died"
             else:
@@ -131,14 +151,14 @@ class Team:
 
     def _reduce(self, values: np.ndarray) -> np.ndarray:
         total = np.empty_like(values)
-        if self.in_process:
+        if isinstance(self.comm, LocalComm):
             self.comm.Allreduce(values, total)
         else:
             wait(self.comm.Iallreduce(values, total))
         return total
 
-    def _rebuild(self, reports: list[Any]) -> BaseException:
-        rank, (kind, text) = next(item for item in enumerate(reports) if item[1] is not None)
+    def _rebuild(self, reports: list[tuple[type[BaseException], str] | None]) -> BaseException:
+        rank, (kind, text) = next((r, report) for r, report in enumerate(reports) if report)
         error = kind(f"{text} (on rank {rank})")
-        error._shared_by = self.size
+        error._shared_by = self.size  # type: ignore[attr-defined]
         return error

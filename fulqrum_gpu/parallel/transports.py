@@ -1,30 +1,39 @@
-"""Ways to move one contiguous piece of a vector between two ranks."""
+"""Ways to move one contiguous part of a vector between two ranks."""
 
 import ctypes
 import os
 import warnings
 from abc import ABC, abstractmethod
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
 from fulqrum_gpu.devices.base import Array, Device
+from fulqrum_gpu.devices.cuda import address
 from fulqrum_gpu.parallel.team import Team, wait
 from fulqrum_gpu.parallel.world import mpi_library
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
 
 
 class Transport(ABC):
     name: str
 
     def __init__(self, team: Team, device: Device) -> None:
-        self._team, self._device = team, device
+        self._team = team
+        self._device = device
 
-    def reserve(self, elements: int) -> None:  # noqa: B027
-        """Allocate what pieces of up to this size need, before any rank waits for one."""
+    def reserve(self, elements: int, dtype: np.dtype) -> None:  # noqa: B027
+        """Allocate what messages of up to this size need, before any rank waits for one."""
 
     @abstractmethod
-    def swap(self, to: int, source: Array | None, origin: int, target: Array | None) -> None:
-        """Send and receive two flat arrays, in order with the other work of the current lane."""
+    def swap(self, to: int, source: Array, origin: int, target: Array) -> None:
+        """Send and receive two flat arrays, in order with the other work of the current lane.
+
+        An empty array is not sent, and not waited for.
+        """
 
     def close(self) -> None:  # noqa: B027
         """Free communicators and buffers."""
@@ -36,21 +45,16 @@ class InProcess(Transport):
     name = "inproc"
     _DATA, _TAKEN = 1, 2
 
-    def swap(self, to: int, source: Array | None, origin: int, target: Array | None) -> None:
+    def swap(self, to: int, source: Array, origin: int, target: Array) -> None:
         comm = self._team.comm
-        if source is not None:
-            self._device.finish()
+        if source.size:
+            self._device.lanes.finish()
             comm.send(source, to, self._DATA)
-        if target is not None:
-            theirs = comm.recv(source=origin, tag=self._DATA)
-            if self._device.name == "gpu":
-                stream = self._device.xp.cuda.get_current_stream()
-                target.data.copy_from_device_async(theirs.data, target.nbytes, stream)
-            else:
-                target[...] = theirs
-            self._device.finish()
+        if target.size:
+            self._device.copy(cast(Array, comm.recv(source=origin, tag=self._DATA)), target)
+            self._device.lanes.finish()
             comm.send(None, origin, self._TAKEN)
-        if source is not None:
+        if source.size:
             comm.recv(source=to, tag=self._TAKEN)
 
 
@@ -59,43 +63,39 @@ class DirectMpi(Transport):
 
     name = "cuda_mpi"
 
-    def swap(self, to: int, source: Array | None, origin: int, target: Array | None) -> None:
-        self._device.finish()
+    def swap(self, to: int, source: Array, origin: int, target: Array) -> None:
+        comm = cast("MPI.Intracomm", self._team.comm)
+        self._device.lanes.finish()
         requests = []
-        if target is not None:
-            requests.append(self._team.comm.Irecv(target, origin))
-        if source is not None:
-            requests.append(self._team.comm.Isend(source, to))
+        if target.size:
+            requests.append(comm.Irecv(target, origin))
+        if source.size:
+            requests.append(comm.Isend(source, to))
         wait(*requests)
 
 
 class HostMpi(DirectMpi):
-    """MPI on host memory; a GPU's pieces pass through pinned buffers."""
+    """MPI on host memory; a GPU's messages pass through pinned buffers."""
 
     name = "host_mpi"
-    _pinned = np.empty((2, 0))
+    _staging: np.ndarray | None = None
 
-    def reserve(self, elements: int) -> None:
-        if self._device.name == "gpu" and self._pinned.shape[1] < elements:
-            memory = self._device.xp.cuda.alloc_pinned_memory(2 * 8 * elements)
-            self._pinned = np.frombuffer(memory, np.float64, 2 * elements).reshape(2, -1)
+    def reserve(self, elements: int, dtype: np.dtype) -> None:
+        kept = self._staging
+        if elements and (kept is None or kept.size < 2 * elements or kept.dtype != dtype):
+            self._staging = self._device.staging(2 * elements, dtype)
 
-    def swap(self, to: int, source: Array | None, origin: int, target: Array | None) -> None:
-        if self._device.name == "cpu":
+    def swap(self, to: int, source: Array, origin: int, target: Array) -> None:
+        if self._staging is None:
             return super().swap(to, source, origin, target)
-        stream = self._device.xp.cuda.get_current_stream()
-        sent = got = None
-        if source is not None:
-            sent = self._pinned[0, : source.size]
-            source.data.copy_to_host_async(sent.ctypes.data, source.nbytes, stream)
-        if target is not None:
-            got = self._pinned[1, : target.size]
+        outgoing, incoming = self._staging.reshape(2, -1)
+        sent, got = outgoing[: source.size], incoming[: target.size]
+        self._device.copy(source, sent)
         super().swap(to, sent, origin, got)
-        if target is not None and got is not None:
-            target.data.copy_from_host_async(got.ctypes.data, target.nbytes, stream)
+        self._device.copy(got, target)
 
     def close(self) -> None:
-        self._pinned = np.empty((2, 0))
+        self._staging = None
 
 
 class Nccl(Transport):
@@ -117,20 +117,20 @@ class Nccl(Transport):
                 )
             )
 
-    def swap(self, to: int, source: Array | None, origin: int, target: Array | None) -> None:
-        stream, kind = self._device.xp.cuda.get_current_stream().ptr, self._nccl.NCCL_FLOAT64
+    def swap(self, to: int, source: Array, origin: int, target: Array) -> None:
+        stream, kind = self._device.xp.cuda.get_current_stream().ptr, self._nccl.NCCL_UINT8
         self._nccl.groupStart()
-        if source is not None:
-            self._comm.send(source.data.ptr, source.size, kind, to, stream)
-        if target is not None:
-            self._comm.recv(target.data.ptr, target.size, kind, origin, stream)
+        if source.size:
+            self._comm.send(address(source), source.nbytes, kind, to, stream)
+        if target.size:
+            self._comm.recv(address(target), target.nbytes, kind, origin, stream)
         self._nccl.groupEnd()
 
     def close(self) -> None:
         self._comm.destroy()
 
 
-def nccl_module() -> Any:
+def nccl_module() -> ModuleType:
     """CuPy's NCCL bindings; ImportError if they cannot be loaded."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")

@@ -4,10 +4,9 @@ import os
 import sys
 import time
 from types import TracebackType
-from typing import Any
 
 from fulqrum_gpu.parallel.local import LocalComm
-from fulqrum_gpu.parallel.team import shared_by
+from fulqrum_gpu.parallel.team import Communicator, shared_by
 
 _LAUNCHERS = {
     "OMPI_COMM_WORLD_SIZE": "Open MPI's mpirun",
@@ -33,7 +32,7 @@ def mpi_library() -> str:
     return " ".join(MPI.Get_library_version().strip("\0").splitlines()[0].split()).split(",")[0]
 
 
-def world() -> Any:
+def world() -> Communicator:
     """MPI.COMM_WORLD; with no MPI library and no launcher, a communicator of one."""
     name, started = launcher() or ("", 1)
     try:
@@ -56,7 +55,7 @@ def world() -> Any:
     return MPI.COMM_WORLD
 
 
-def abort_on_lone_errors(comm: Any) -> None:
+def abort_on_lone_errors(comm: Communicator) -> None:
     """End the job when an exception that other ranks do not share goes uncaught.
 
     Python would wait in MPI_Finalize for ranks that are themselves waiting for this one.

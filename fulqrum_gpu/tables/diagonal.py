@@ -10,47 +10,58 @@ from fulqrum_gpu.tables.graph import StringGraph
 from fulqrum_gpu.tables.workers import expand
 
 
+class RowEnergies(NamedTuple):
+    """What beta strings give to the diagonal."""
+
+    energies: np.ndarray
+    fields: np.ndarray  # (strings, 2 norb + 1): E'_pp's coefficient, its negative, and a zero
+
+
+class ColumnEnergies(NamedTuple):
+    """What alpha strings give to the diagonal."""
+
+    energies: np.ndarray
+    terms: np.ndarray  # (most terms, strings) int16
+
+
 class Diagonal(NamedTuple):
-    """D[b, a] = rows[b] + columns[a] + sum over k of fields[b, terms[k, a]]."""
+    """D[b, a] = rows[b] + columns[a] + sum over k of fields[b, terms[k, a]].
+
+    An entry's bits do not depend on which other strings are listed, nor on the device.
+    """
 
     rows: np.ndarray
+    fields: np.ndarray
     columns: np.ndarray
-    fields: np.ndarray  # (rows, 2 norb + 1): E'_pp's coefficient, its negative, and a zero
-    terms: np.ndarray  # (most terms, columns) int16
+    terms: np.ndarray
 
 
-def build_diagonal(
-    graphs: tuple[StringGraph, StringGraph],
-    spins: tuple[SpinIntegrals, SpinIntegrals],
-    coulomb: np.ndarray,
-    rows: range,
-    columns: range,
-) -> Diagonal:
-    """`coulomb[p, r]` is (pp|rr), alpha first. An entry's bits do not depend on the block."""
-    norb, spans = graphs[0].norb, (columns, rows)
-    alpha, beta = (
-        graph.occupations[span.start : span.stop] - graph.reference
-        for graph, span in zip(graphs, spans, strict=True)
-    )
-    energies = [
-        _string_energies(spin, graph.words[span.start : span.stop])
-        for spin, graph, span in zip(spins, graphs, spans, strict=True)
-    ]
-    field = np.zeros((len(rows), norb))
-    for r in range(norb):
-        field += beta[:, r, None] * coulomb[:, r]
-    counts = np.count_nonzero(alpha, axis=1)
-    terms = np.full((counts.max(initial=0), len(columns)), 2 * norb, np.int16)
-    column, p = np.nonzero(alpha)
-    terms[expand(counts)[1], column] = p + norb * (alpha[column, p] < 0)
-    fields = np.hstack([field, -field, np.zeros((len(rows), 1))])
-    return Diagonal(energies[1], energies[0], fields, terms)
+def row_energies(
+    graph: StringGraph, spin: SpinIntegrals, coulomb: np.ndarray, strings: np.ndarray
+) -> RowEnergies:
+    """`coulomb[p, r]` is (pp|rr), alpha first."""
+    shifted = graph.occupations[strings] - graph.reference
+    field = np.zeros((len(strings), graph.norb))
+    for r in range(graph.norb):
+        field += shifted[:, r, None] * coulomb[:, r]
+    fields = np.hstack([field, -field, np.zeros((len(strings), 1))])
+    return RowEnergies(string_energies(spin, graph.words[strings]), fields)
+
+
+def column_energies(graph: StringGraph, spin: SpinIntegrals, strings: np.ndarray) -> ColumnEnergies:
+    """A string has one term for each orbital in which it differs from the reference."""
+    shifted = graph.occupations[strings] - graph.reference
+    counts = np.count_nonzero(shifted, axis=1)
+    terms = np.full((counts.max(initial=0), len(strings)), 2 * graph.norb, np.int16)
+    column, p = np.nonzero(shifted)
+    terms[expand(counts)[1], column] = p + graph.norb * (shifted[column, p] < 0)
+    return ColumnEnergies(string_energies(spin, graph.words[strings]), terms)
 
 
 @compiled
 def diagonal_row(diagonal: Diagonal, row: int, out: np.ndarray) -> None:
     """Write D[row, :]."""
-    rows, columns, fields, terms = diagonal
+    rows, fields, columns, terms = diagonal
     field = fields[row]
     for a in range(len(out)):
         out[a] = rows[row] + columns[a]
@@ -69,7 +80,8 @@ def diagonal_block(diagonal: Diagonal, rows: np.ndarray) -> np.ndarray:
 
 
 @compiled
-def _string_energies(spin: SpinIntegrals, words: np.ndarray) -> np.ndarray:
+def string_energies(spin: SpinIntegrals, words: np.ndarray) -> np.ndarray:
+    """<I| H_spin |I> of each string."""
     energies = np.empty(len(words))
     for i in range(len(words)):
         energies[i] = diagonal_element(spin, words[i, 0], words[i, 1])

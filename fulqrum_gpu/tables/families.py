@@ -40,17 +40,6 @@ def find_families(words: np.ndarray, nelec: int, order: int, workers: Workers) -
 
 
 @leaf
-def members_within(families: Families, family: int, start: int, stop: int) -> tuple[int, int]:
-    """The span of `families.members` that holds this family's strings in [start, stop)."""
-    first, last = families.starts[family], families.starts[family + 1]
-    while first < last and families.members[first] < start:
-        first += 1
-    while first < last and families.members[last - 1] >= stop:
-        last -= 1
-    return first, last
-
-
-@leaf
 def _hash(lo: int, hi: int) -> int:
     mixed = (lo ^ hi * 0x2545F4914F6CDD1D) * 0x5851F42D4C957F2D
     mixed = (mixed ^ (mixed >> 32 & 0xFFFFFFFF)) * 0x14057B7EF767814F

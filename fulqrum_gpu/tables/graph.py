@@ -1,5 +1,6 @@
 """Which strings of one spin are one or two excitations apart. No integrals enter here."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -8,14 +9,14 @@ import scipy.sparse
 
 from fulqrum_gpu.model.strings import StringSet
 from fulqrum_gpu.tables.bits import compiled, int64, single
-from fulqrum_gpu.tables.families import Families, find_families, members_within
-from fulqrum_gpu.tables.workers import Workers
+from fulqrum_gpu.tables.families import Families, find_families
+from fulqrum_gpu.tables.workers import Workers, expand
 
 TILE = 16  # consecutive alpha strings that the mixed-spin kernels take at once
 
 
 class Links(NamedTuple):
-    """Elements <row| E_pq |other> = (-1)^odd; indices count from the start of their ranges."""
+    """Elements <row| E_pq |other> = (-1)^odd; indices are places in the two lists of strings."""
 
     row: np.ndarray
     other: np.ndarray
@@ -25,12 +26,13 @@ class Links(NamedTuple):
 
 
 class StringGraph:
-    """One spin's strings with their families."""
+    """One spin's strings with their families; string i here is `strings[order[i]]`."""
 
-    def __init__(self, strings: StringSet, workers: Workers) -> None:
-        self.strings, self.norb, self.nelec = strings, strings.norb, strings.nelec
-        self.words = strings.words.view(np.int64).copy()
-        self.occupations = strings.occupations().astype(np.int8)
+    def __init__(self, strings: StringSet, order: np.ndarray, workers: Workers) -> None:
+        self.norb = strings.norb
+        self.nelec = strings.nelec
+        self.words = strings.words.view(np.int64)[order]
+        self.occupations = strings.occupations().astype(np.int8)[order]
         #: 1 for the orbitals that most strings hold. E'_pp = E_pp - reference[p] has few links.
         self.reference = (2 * self.occupations.sum(axis=0) > len(strings)).astype(np.int8)
         self._workers = workers
@@ -73,18 +75,31 @@ class StringGraph:
         used = last_tile >= 0
         return counts, used | used.T | np.diag(shifted.any(axis=0))
 
-    def links(self, rows: range, others: range, *, shifted: bool) -> Links:
-        """The links from `others` to `rows`; the diagonal ones are E'_pp's if `shifted`."""
-        table = np.empty((5, int(self.single_counts[rows.start : rows.stop].sum())), np.int32)
-        count = _list_singles(
-            self.words, self.singles, rows.start, rows.stop, others.start, others.stop, table
-        )
-        start = max(rows.start, others.start)
-        values = self.occupations[start : max(start, min(rows.stop, others.stop))]
+    def places(self, strings: np.ndarray) -> np.ndarray:
+        """For every string, its place in the list `strings`, or -1."""
+        places = np.full(len(self), -1, np.int32)
+        places[strings] = np.arange(len(strings))
+        return places
+
+    def links(self, rows: np.ndarray, others: np.ndarray, *, shifted: bool) -> Links:
+        """The links from the strings `others` to the strings `rows`.
+
+        The diagonal ones are those of E'_pp if `shifted`, else of E_pp.
+        """
+        places = self.places(others)
+        table = np.empty((5, int(self.single_counts[rows].sum())), np.int32)
+        count = _list_singles(self.words, self.singles, rows, places, table)
+        common = np.flatnonzero(places[rows] >= 0)
+        values = self.occupations[rows[common]]
         values = values - self.reference if shifted else values
         i, p = np.nonzero(values)
-        diagonal = [i + start - rows.start, i + start - others.start, p, p, values[i, p] < 0]
+        diagonal = [common[i], places[rows[common[i]]], p, p, values[i, p] < 0]
         return Links(*np.concatenate([table[:, :count], diagonal], axis=1, dtype=np.int64))
+
+    def links_from(self, sources: np.ndarray, rows: np.ndarray, *, shifted: bool) -> Links:
+        """The same as `links(rows, sources)`, by source; quicker where the sources are few."""
+        back = self.links(sources, rows, shifted=shifted)
+        return Links(back.other, back.row, back.q, back.p, back.odd)
 
     def linked_ranges(self, cuts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Which pairs of ranges hold strings at most one, and at most two, excitations apart."""
@@ -102,6 +117,15 @@ class StringGraph:
         return result[0], result[1]
 
 
+def links_into_blocks(
+    graph: StringGraph, blocks: Sequence[np.ndarray], sources: np.ndarray, *, shifted: bool
+) -> Links:
+    """The links from `sources` to several lists of strings; a row is a place in its own list."""
+    links = graph.links_from(sources, np.concatenate(blocks), shifted=shifted)
+    places = expand(np.array([len(block) for block in blocks]))[1]
+    return links._replace(row=places[links.row])
+
+
 def _relatives(families: Families) -> np.ndarray:
     total = np.concatenate([[0], np.cumsum(np.diff(families.starts)[families.of_string] - 1)])
     return np.diff(total[families.string_starts])
@@ -109,22 +133,17 @@ def _relatives(families: Families) -> np.ndarray:
 
 @compiled
 def _list_singles(
-    words: np.ndarray,
-    singles: Families,
-    first_row: int,
-    last_row: int,
-    start: int,
-    stop: int,
-    table: np.ndarray,
+    words: np.ndarray, singles: Families, rows: np.ndarray, places: np.ndarray, table: np.ndarray
 ) -> int:
     count = 0
-    for i in range(first_row, last_row):
+    for row in range(len(rows)):
+        i = int64(rows[row])
         for entry in range(singles.string_starts[i], singles.string_starts[i + 1]):
-            first, last = members_within(singles, singles.of_string[entry], start, stop)
-            for member in range(first, last):
+            family = singles.of_string[entry]
+            for member in range(singles.starts[family], singles.starts[family + 1]):
                 j = int64(singles.members[member])
-                if j != i:
-                    table[0, count], table[1, count] = i - first_row, j - start
+                if j != i and places[j] >= 0:
+                    table[0, count], table[1, count] = row, places[j]
                     table[2, count], table[3, count], table[4, count] = single(words, i, j)
                     count += 1
     return count

@@ -6,17 +6,16 @@ some of its beta links in one pass. A tile is 16 consecutive output alpha string
 that any of them uses in that pass.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
-from fulqrum_gpu.tables.graph import TILE, StringGraph
+from fulqrum_gpu.tables.graph import TILE, StringGraph, links_into_blocks
 from fulqrum_gpu.tables.workers import cut_runs, expand, int32_rows, offsets, runs
 
 WINDOW = 0x7FFF  # source columns that a 15-bit word can name
-_CLASS_BITS = 7  # up to 8 classes, as in D2h; finer ones would leave the passes nearly empty
 
 
 class MixedShape(NamedTuple):
@@ -83,16 +82,18 @@ class MixedLayout:
         hamiltonian: MolecularHamiltonian,
         alpha: StringGraph,
         beta: StringGraph,
-        irreps: np.ndarray,
+        codes: np.ndarray,
         shape_for: Callable[[float], MixedShape],
     ) -> None:
+        """The class of the orbital pair pq is codes[p] ^ codes[q]."""
         self._alpha, self._beta, self._pair = alpha, beta, hamiltonian.pair_index
         eri = hamiltonian.eri_pairs[1]
         self._class = np.empty(len(eri), np.int64)
-        self._class[self._pair] = (irreps[:, None] ^ irreps) & _CLASS_BITS
+        self._class[self._pair] = codes[:, None] ^ codes
+        self._classes = int(self._class.max()) + 1
         used = [np.isin(np.arange(len(eri)), self._pair[g.tile_pairs[1]]) for g in (alpha, beta)]
         classes = []
-        for value in range(_CLASS_BITS + 1):
+        for value in range(self._classes):
             a, b = (np.flatnonzero(mask & (self._class == value)) for mask in used)
             coupled = eri[np.ix_(a, b)] != 0
             if coupled.any():
@@ -106,7 +107,7 @@ class MixedLayout:
 
         integrals = np.zeros((sum(len(b) for _, _, b in classes), widest))
         self._pass, self._slot, self._beta_row = np.full((3, len(eri)), -1)
-        self._class_passes = np.zeros((_CLASS_BITS + 1, 2), np.int64)  # first pass, passes
+        self._class_passes = np.zeros((self._classes, 2), np.int64)  # first pass, passes
         passes: list[tuple[int, int]] = []
         for value, a, b in classes:
             self._beta_row[b] = self._beta_row.max() + 1 + np.arange(len(b))
@@ -119,13 +120,16 @@ class MixedLayout:
         table = np.array(passes, np.int32).reshape(-1, 2)
         self.couplings = Couplings(table, integrals, int(table[:, 1].max(initial=4)), links)
 
-    def tiles(self, columns: range, sources: range) -> Tiles:
-        """The alpha links from `sources` to the output `columns`."""
-        links = self._alpha.links(columns, sources, shifted=True)
+    def tiles(self, blocks: Sequence[np.ndarray], sources: np.ndarray) -> Tiles:
+        """The alpha links from `sources` to the output columns, which are listed by block.
+
+        The links of one pass must all end in one block, since each block's columns count from 0.
+        """
+        links = links_into_blocks(self._alpha, blocks, sources, shifted=True)
         label = self._pair[links.p, links.q]
         keep = self._pass[label] >= 0
         label, row, other, odd = label[keep], links.row[keep], links.other[keep], links.odd[keep]
-        shape = (len(self.couplings.passes), -(-len(columns) // TILE))
+        shape = (len(self.couplings.passes), -(-max(map(len, blocks)) // TILE))
         slot = self._slot[label]
         group = self._pass[label] * shape[1] + row // TILE
         keys, entry = np.unique(
@@ -146,17 +150,17 @@ class MixedLayout:
         ends = np.pad(int32_rows(group % shape[1], steps[group] - 4 * place), ((0, 1), (0, 0)))
         return Tiles(int32_rows(first_quad[:-1], steps).reshape(*shape, 2), labels, words, ends)
 
-    def items(self, rows: range, sources: range) -> Items:
+    def items(self, rows: np.ndarray, sources: np.ndarray) -> Items:
         """The beta links from `sources` to the output `rows`."""
         links = self._beta.links(sources, rows, shifted=True)
         label = self._pair[links.q, links.p]
         order = np.flatnonzero(self._beta_row[label] >= 0)
-        group = links.row * (_CLASS_BITS + 1) + self._class[label]
+        group = links.row * self._classes + self._class[label]
         order = order[np.argsort((group * len(rows) + links.other)[order], kind="stable")]
         term_starts = runs(group[order], links.other[order])
         first_terms = order[term_starts[:-1]]
         _, first, count = cut_runs(runs(group[first_terms]), self.couplings.most_links, 8)
-        source, value = np.divmod(group[first_terms[first]], _CLASS_BITS + 1)
+        source, value = np.divmod(group[first_terms[first]], self._classes)
         part, place = expand(self._class_passes[value, 1])
         the_pass = self._class_passes[value[part], 0] + place
         return Items(

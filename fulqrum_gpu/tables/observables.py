@@ -4,12 +4,13 @@ Unlike the product's tables they use ordered labels (p * norb + q), the plain E_
 parent, and they drop nothing: no integrals enter.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from fulqrum_gpu.tables.families import Families
-from fulqrum_gpu.tables.graph import StringGraph
+from fulqrum_gpu.tables.graph import Links, StringGraph, links_into_blocks
 from fulqrum_gpu.tables.workers import cut_runs, expand, int32_rows, offsets, runs
 
 SIDE = 32  # the kernels work on squares of 32 x 32 sums
@@ -50,29 +51,33 @@ class Overlaps(NamedTuple):
     ket_start: int
 
 
-def row_links(graph: StringGraph, rows: range, others: range, *, half: bool) -> RowLinks:
-    """With `half`, only the links with r >= s, in runs of at most 32."""
-    links = graph.links(rows, others, shifted=False)
+def row_links(links: Links, norb: int, *, most: int, half: bool = False) -> RowLinks:
+    """The links by row, in runs of at most `most`. With `half`, only those with r >= s."""
     order = np.flatnonzero(links.q >= links.p) if half else np.arange(len(links.p))
     order = order[np.argsort(links.row[order], kind="stable")]
     row = links.row[order]
-    _, first, count = cut_runs(runs(row), SIDE if half else 8 * graph.norb**2, 8)
-    label = (links.q * graph.norb + links.p) << 1 | links.odd
+    _, first, count = cut_runs(runs(row), most, 8)
+    label = (links.q * norb + links.p) << 1 | links.odd
     return RowLinks(
         int32_rows(row[first], first, count), int32_rows(links.other[order], label[order])
     )
 
 
-def label_lists(graph: StringGraph, columns: range, sources: range) -> LabelLists:
-    links, labels = graph.links(columns, sources, shifted=False), graph.norb**2
+def label_lists(
+    graph: StringGraph, blocks: Sequence[np.ndarray], sources: np.ndarray
+) -> LabelLists:
+    """The output columns are listed by block; the links of one label must all end in one."""
+    links = links_into_blocks(graph, blocks, sources, shifted=False)
+    labels = graph.norb**2
+    stretches = -(-max(map(len, blocks)) // STRETCH)
     key = links.row // STRETCH * labels + links.p * graph.norb + links.q
-    order = np.argsort(key, kind="stable")
-    starts = offsets(np.bincount(key, minlength=-(-len(columns) // STRETCH) * labels))
+    order = np.lexsort((links.row, key))
+    starts = offsets(np.bincount(key, minlength=stretches * labels))
     table = int32_rows(links.row[order], (links.other << 1 | links.odd)[order])
     return LabelLists(int32_rows(starts).ravel(), labels, table)
 
 
-def label_groups(graph: StringGraph, columns: range, sources: range) -> LabelGroups:
+def label_groups(graph: StringGraph, columns: np.ndarray, sources: np.ndarray) -> LabelGroups:
     """Labels E_pq share a group by p, so that only strings that hold p enter it."""
     links, norb = graph.links(columns, sources, shifted=False), graph.norb
     blocks = -(-norb // SIDE)
@@ -101,12 +106,15 @@ def overlaps(
     graph: StringGraph, families: Families, order: int, bras: range, kets: range
 ) -> Overlaps:
     """Labels are the orbital p removed, or for order 2 the pair q (q - 1) / 2 + p with p < q."""
-    string = families.members.astype(np.int64)
-    p, q = families.removed & 127, families.removed.astype(np.int64) >> 7
+    first, last = min(bras.start, kets.start), max(bras.stop, kets.stop)
+    kept = np.flatnonzero((families.members >= first) & (families.members < last))
+    string = families.members[kept].astype(np.int64)
+    removed = families.removed[kept].astype(np.int64)
+    p, q = removed & 127, removed >> 7
     before = np.cumsum(graph.occupations, axis=1, dtype=np.uint8)
     label = p if order == 1 else q * (q - 1) // 2 + p
     odd = (before[string, p] if order == 1 else before[string, p] ^ before[string, q]) & 1
-    family = expand(np.diff(families.starts))[0]
+    family = np.searchsorted(families.starts, kept, side="right") - 1
     keys, bases = family * len(graph) + string, np.arange(len(families.starts) - 1) * len(graph)
     bra, ket = (np.searchsorted(keys, bases + span.start) for span in (bras, kets))
     n_bra = np.searchsorted(keys, bases + bras.stop) - bra

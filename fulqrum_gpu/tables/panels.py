@@ -35,14 +35,14 @@ def build_panels(
     graph: StringGraph,
     spin: SpinIntegrals,
     sectors: np.ndarray,
-    rows: range,
-    sources: range,
+    rows: np.ndarray,
+    sources: np.ndarray,
     workers: Workers,
     costs: PanelCosts | None = None,
 ) -> Panels:
-    """The block <rows| H_spin |sources>; neither range is empty. Without costs, nothing merges."""
+    """The block <rows| H_spin |sources>; neither list is empty. Without costs, nothing merges."""
     pieces = row_pieces(graph, spin, sectors, rows, sources, workers)
-    sector = sectors[rows.start + pieces.row]
+    sector = sectors[rows[pieces.row]]
     block = _blocks(pieces, sector)
     if costs is not None and len(block):
         block = _merged(pieces, block, (len(rows), len(sources)), costs, workers)

@@ -21,7 +21,7 @@ from fulqrum_gpu.tables.elements import (
     double_element,
     single_element,
 )
-from fulqrum_gpu.tables.families import Families, members_within
+from fulqrum_gpu.tables.families import Families
 from fulqrum_gpu.tables.graph import StringGraph
 from fulqrum_gpu.tables.workers import Workers, offsets
 
@@ -49,23 +49,23 @@ def row_pieces(
     graph: StringGraph,
     spin: SpinIntegrals,
     sectors: np.ndarray,
-    rows: range,
-    sources: range,
+    rows: np.ndarray,
+    sources: np.ndarray,
     workers: Workers,
 ) -> Pieces:
-    """The nonzero elements <row| H_spin |source>, indexed from the start of their ranges."""
+    """The nonzero elements <row| H_spin |source>, indexed by place in the two lists."""
     most = graph.single_counts + graph.double_counts + 1
+    places = graph.places(sources)
 
-    def build(part: range) -> tuple[np.ndarray, ...]:
-        bounds = most[part.start : part.stop]
-        span = (part.start, part.stop, sources.start, sources.stop)
-        sizes = (int(bounds.sum()), int(bounds.max()))
-        return _cut_rows(graph.words, graph.singles, graph.doubles, spin, sectors, span, sizes)
+    def build(part: np.ndarray) -> tuple[np.ndarray, ...]:
+        sizes = (int(most[part].sum()), int(most[part].max()))
+        families = graph.singles, graph.doubles
+        return _cut_rows(graph.words, *families, spin, sectors, part, places, sizes)
 
     step = 256
     parts = workers.map(build, [rows[i : i + step] for i in range(0, len(rows), step)])
     table, columns, values = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
-    row, starts = table[:, 3] - rows.start, offsets(table[:, 4])
+    row, starts = graph.places(rows)[table[:, 3]].astype(np.int64), offsets(table[:, 4])
     return Pieces(table[:, :2], table[:, 2] != _LEFT_OVER, row, starts, columns, values)
 
 
@@ -104,8 +104,7 @@ def _list_row(
     spin: SpinIntegrals,
     sectors: np.ndarray,
     i: int,
-    start: int,
-    stop: int,
+    places: np.ndarray,
     found: np.ndarray,
     values: np.ndarray,
     fill: np.ndarray,
@@ -113,10 +112,10 @@ def _list_row(
     """Write row i as (column, clique) and values; `fill` must be zero and is left so."""
     n = 0
     for entry in range(doubles.string_starts[i], doubles.string_starts[i + 1]):
-        first, last = members_within(doubles, doubles.of_string[entry], start, stop)
-        for member in range(first, last):
+        family = doubles.of_string[entry]
+        for member in range(doubles.starts[family], doubles.starts[family + 1]):
             j = int64(doubles.members[member])
-            if sectors[j] == sectors[i] and distance(words, i, j) == 2:
+            if places[j] >= 0 and sectors[j] == sectors[i] and distance(words, i, j) == 2:
                 values[n] = double_element(spin, words, i, j)
                 if values[n] != 0.0:
                     p, q = lowest_two(words[i, 0] & ~words[j, 0], words[i, 1] & ~words[j, 1])
@@ -141,17 +140,17 @@ def _list_row(
         if fill[clique] > fill[overall]:
             overall = clique
     for entry in range(singles.string_starts[i], singles.string_starts[i + 1]):
-        first, last = members_within(singles, singles.of_string[entry], start, stop)
-        for member in range(first, last):
+        family = singles.of_string[entry]
+        for member in range(singles.starts[family], singles.starts[family + 1]):
             j = int64(singles.members[member])
-            if j != i and sectors[j] == sectors[i]:
+            if j != i and places[j] >= 0 and sectors[j] == sectors[i]:
                 values[n] = single_element(spin, words, i, j)
                 if values[n] != 0.0:
                     p, q, _ = single(words, i, j)
                     found[n, 0] = j
                     found[n, 1] = fullest[p if fill[fullest[p]] >= fill[fullest[q]] else q]
                     n += 1
-    if start <= i < stop:
+    if places[i] >= 0:
         found[n, 0], found[n, 1] = i, overall
         values[n] = diagonal_element(spin, words[i, 0], words[i, 1])
         n += 1
@@ -167,21 +166,19 @@ def _cut_rows(
     doubles: Families,
     spin: SpinIntegrals,
     sectors: np.ndarray,
-    span: tuple[int, int, int, int],
+    rows: np.ndarray,
+    places: np.ndarray,
     sizes: tuple[int, int],
 ) -> tuple[np.ndarray, ...]:
     """Pieces as rows of (parent low, parent high, clique, row, length), with their elements."""
-    first_row, last_row, start, stop = span
     total, longest = sizes
     columns, values = np.empty(total, np.int32), np.empty(total)
-    table = np.empty((total // _LEAST_PIECE + last_row - first_row, 5), np.int64)
+    table = np.empty((total // _LEAST_PIECE + len(rows), 5), np.int64)
     found, row_values = np.empty((longest, 2 + _WITH_BALLS), np.int64), np.empty(longest)
     fill, place = np.zeros(1 << 14, np.int64), np.zeros(1 << 14, np.int64)
     pieces = elements = 0
-    for i in range(first_row, last_row):
-        n = _list_row(
-            words, singles, doubles, spin, sectors, i, start, stop, found, row_values, fill
-        )
+    for i in rows:
+        n = _list_row(words, singles, doubles, spin, sectors, i, places, found, row_values, fill)
         for e in range(n):
             fill[found[e, 1]] += 1
         for e in range(n):
@@ -200,6 +197,6 @@ def _cut_rows(
                 place[clique] = elements
                 elements += fill[clique]
                 fill[clique] = 0
-            columns[place[clique]], values[place[clique]] = found[e, 0] - start, row_values[e]
+            columns[place[clique]], values[place[clique]] = places[found[e, 0]], row_values[e]
             place[clique] += 1
     return table[:pieces].copy(), columns[:elements].copy(), values[:elements].copy()

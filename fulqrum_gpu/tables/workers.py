@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, suppress
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -62,7 +62,7 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
-def limiting_blas(threads: int) -> AbstractContextManager[Any]:
+def limiting_blas(threads: int) -> AbstractContextManager[object]:
     """Hold BLAS to this many threads; by itself it takes every core, on every rank."""
     return _blas().limit(limits=min(threads, len(os.sched_getaffinity(0))))
 

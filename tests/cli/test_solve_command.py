@@ -5,10 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from formats.fcidump_samples import eri_lines, fcidump, h1_lines, line
+from reference import determinant_irreps, sector_roots, symmetric
 
 from fulqrum_gpu import read_fcidump
+from fulqrum_gpu.api.result import Result
 from fulqrum_gpu.eigen.primme import primme_status
-from fulqrum_gpu.solvers.result import Result
 
 ROOT = Path(__file__).resolve().parents[2]
 WATER = ROOT / "examples" / "water"
@@ -133,3 +135,58 @@ def test_a_failed_print_costs_no_file(launch_command, tmp_path):
     with open("/dev/full", "w") as full:
         assert subprocess.run(words, stdout=full, env=launch_command.environment).returncode == 1
     assert np.load(tmp_path / "o.npz")["energies"] == pytest.approx([ENERGY], abs=1e-8)
+
+
+@pytest.fixture
+def labelled(tmp_path):
+    """A problem, its labels, and the flags for its file with any ORBSYM."""
+    problem, orbsym = symmetric(1, 6, (3, 3), alike=True)
+
+    def flags(labels):
+        lines = [*eri_lines(problem.eri[0]), *h1_lines(problem.h1[0]), line(problem.constant)]
+        header = "NORB=6,NELEC=6,ORBSYM=" + ",".join(map(str, labels))
+        (tmp_path / "f").write_text(fcidump(header, lines))
+        return "--fcidump", tmp_path / "f"
+
+    return problem, orbsym, flags
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_irreps_are_numbered_as_the_file_does(command, labelled, first):
+    problem, orbsym, flags = labelled
+    for irrep in (0, 3):
+        expected = sector_roots(problem, orbsym, irrep)[0][:2]
+        asked = *flags(orbsym + first), "--irrep", irrep + first, "--nroots", 2
+        report = json.loads(command("solve", *asked, "--json")[1])
+        assert report["energies"] == pytest.approx(expected, abs=1e-9)
+        assert report["irreps"] == [irrep + first] * 2
+        assert report["orbsym"] == (orbsym + first).tolist()
+        assert command("solve", *asked)[1].splitlines()[1].split()[-1] == str(irrep + first)
+    status, _, stderr = command("solve", *flags(orbsym + first), "--irrep", 7)
+    assert status == 2 and f"irreps {list(range(first, 4 + first))}" in stderr
+
+
+@pytest.mark.parametrize(
+    ("labels", "cause"), [([1] * 6, "all alike"), ([1, 2] * 3, "integrals break it"), ([1], "none")]
+)
+def test_an_unusable_orbsym_leaves_the_determinant_form(command, labelled, labels, cause):
+    problem, orbsym, flags = labelled
+    for name in ("solve", "plan"):
+        status, _, stderr = command(name, *flags(labels), "--irrep", 1)
+        assert status == 2 and "ORBSYM" in stderr and cause in stderr
+    irrep = determinant_irreps(problem, orbsym)[problem.alpha.index(0b001011)]
+    _, stdout, _ = command("solve", *flags(labels), "--irrep", "001011,000111", "--json")
+    expected = sector_roots(problem, orbsym, irrep)[0][:1]
+    assert json.loads(stdout)["energies"] == pytest.approx(expected, abs=1e-9)
+
+
+@pytest.mark.parametrize("asked", [[], ["--spin-sq", 2], ["--irrep", 2, "--nroots", 3]])
+def test_plan_counts_the_stored_form(command, labelled, asked):
+    problem, orbsym, flags = labelled
+    irreps = determinant_irreps(problem, orbsym).reshape(problem.shape)
+    counts = np.bincount(irreps[np.tril_indices(20, -1 if "--spin-sq" in asked else 0)])
+    stored = counts[1] if "--irrep" in asked else counts.max()
+    plan = json.loads(command("plan", *flags(orbsym + 1), *asked, "--json")[1])
+    vectors = 10 if "--nroots" in asked else 7 if asked else 6
+    assert (plan["dimension"], plan["amplitudes_held"]) == (400, stored)
+    assert plan["bytes"]["vectors"] == 8 * vectors * stored

@@ -4,14 +4,14 @@ import sys
 
 import cupy
 import numpy as np
-from checks import check
-from reference import molecule_like, on_ranks, random_problem, solved
+from checks import check, check_labelled_roots
+from reference import molecule_like, on_ranks, random_problem, solved, symmetric
 
 from fulqrum_gpu import GpuConfig
-from fulqrum_gpu.solvers import core
+from fulqrum_gpu.methods import pspace
 
 cupy.cuda.set_allocator(None)  # the pool's large blocks would hide an overrun
-core.CORE_SIZE = 60
+pspace.SIZE = 60
 wide = random_problem(0, 10, (2, 5), (45, 131), "unrestricted")
 narrow = random_problem(1, 7, (3, 4), (19, 35), irreps=4)
 for kernels in ("sm90", "sm80", "fma"):
@@ -28,4 +28,8 @@ with solved(molecule, nroots=9, tol=1e-2, solver="davidson", device="gpu") as re
 alike = molecule_like(1, norb=7)
 with solved(alike, tol=1e-1, spin_sq=2, solver="davidson", device="gpu") as result:
     assert result.run_record["alpha_beta_symmetry"] == "packed, sign -1"
+closed = symmetric(1, 7, (3, 3), (34, 34), alike=True)[0]
+options = {"nroots": 3, "solver": "davidson", "device": "gpu"}
+for ranks in (1,) if "racecheck" in sys.argv else (1, 4):
+    on_ranks(ranks, lambda comm: check_labelled_roots(closed, comm, **options))
 print("all kernels ran")

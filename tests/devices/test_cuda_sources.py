@@ -1,8 +1,20 @@
 """Every kernel compiles for every supported card; this needs no GPU."""
 
+import ast
+import inspect
+
+import numpy as np
 import pytest
 
-from fulqrum_gpu.devices.cuda_kernels import FORMS, best_form, compilation_units, source_text
+from fulqrum_gpu.devices import cuda_launch
+from fulqrum_gpu.devices.cuda_kernels import (
+    FORMS,
+    best_form,
+    compilation_units,
+    parameter_names,
+    source_text,
+)
+from fulqrum_gpu.tables.diagonal import Diagonal
 
 nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
 
@@ -33,3 +45,21 @@ def test_every_kernel_compiles(capability):
 
 def test_the_compiler_refuses_a_form_that_the_card_lacks():
     assert "sm_90" in compile_for(source_text("same_spin", "sm90"), 80)
+
+
+def test_every_launch_names_the_parameters_of_its_kernel():
+    """Each function of the module fetches one kernel and launches it."""
+    diagonal = set(cuda_launch._diagonal_arguments(Diagonal(*np.zeros((4, 1, 1)))))
+    launched = set()
+    for function in ast.walk(ast.parse(inspect.getsource(cuda_launch))):
+        if isinstance(function, ast.FunctionDef):
+            calls = [node for node in ast.walk(function) if isinstance(node, ast.Call)]
+            calls = {getattr(call.func, "attr", None): call for call in calls}
+            if "launch" in calls:
+                file, name = (argument.value for argument in calls["_kernel"].args[:2])
+                given = {keyword.arg for keyword in calls["launch"].keywords}
+                given = given - {None} | diagonal if None in given else given
+                assert given == set(parameter_names(source_text(file, "fma"), name)) - {"y0"}
+                launched.add(name)
+    sources = (source_text(file, "fma") for file, _ in compilation_units())
+    assert len(launched) == sum(source.count("__global__") for source in set(sources))

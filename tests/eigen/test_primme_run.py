@@ -11,10 +11,12 @@ from eigen.primme_cases import Rows, assert_pairs, matrix, on_threads
 from eigen.primme_stand_in import Array, Cupy
 
 from fulqrum_gpu.eigen.primme import device, primme_vectors, run_primme
-from fulqrum_gpu.eigen.primme.callbacks import Problem
+from fulqrum_gpu.eigen.primme.callbacks import Task
 from fulqrum_gpu.eigen.primme.driver import Method, drive
-from fulqrum_gpu.eigen.primme.stopping import Rule, StallDetector
-from fulqrum_gpu.eigen.ritz import Ritz
+from fulqrum_gpu.eigen.primme.stopping import Rule
+from fulqrum_gpu.eigen.problem import Eigenproblem, Goal, Ritz
+from fulqrum_gpu.eigen.stall import StallDetector
+from fulqrum_gpu.parallel.algebra import Algebra
 from fulqrum_gpu.parallel.local import LocalComm
 from fulqrum_gpu.parallel.team import Team
 
@@ -73,14 +75,15 @@ def run(dense, place, nroots=1, *, comm=None, sizes=None, rows=None, method=None
 
     start = place.send(np.ascontiguousarray(start))
     if method:
-        problem = Problem(
+        problem = Task(
             team, apply, precondition, len(dense), nroots, Rule(1e-8), None, lambda step: False
         )
         ritz = drive(problem, method, start).ritz
     else:
-        options = {"tol": 1e-8, "basis": 10, "max_matvecs": None, "on_iteration": None} | options
-        sizes = {"n_global": len(dense), "nroots": nroots}
-        ritz = run_primme(team, apply, precondition, start, **sizes, **options)
+        problem = Eigenproblem(Algebra(team, None), len(dense), apply, precondition)
+        ritz = run_primme(
+            problem, lambda: start, Goal(nroots, **{"tol": 1e-8, "basis": 10} | options)
+        )
     assert ritz.matvecs == operator.products and type(ritz.vectors) is type(start)
     return Ritz(**vars(ritz) | {"vectors": place.fetch(ritz.vectors)})
 
@@ -169,7 +172,7 @@ def test_noisy_products_end_unconverged():
 
 
 def test_a_creeping_value_is_a_stall_and_a_falling_residual_is_not():
-    creeping, falling = StallDetector(), StallDetector()
+    creeping, falling = StallDetector(1000), StallDetector(1000)
     assert any(creeping.stalled(0, -1e-10 * i, 1e-2, 10.0) for i in range(1100))
     assert not any(falling.stalled(0, -1.0, 0.999**i, 10.0) for i in range(3000))
 
@@ -242,15 +245,10 @@ def test_long_vectors_on_the_gpu(cupy, n):
         pytest.skip("the GPU is too small")
     diagonal = cupy.linspace(1.0, 2.0, n)
     diagonal[-1] = -1.0
-    ritz = run_primme(
-        Team(LocalComm()),
-        lambda x, y: cupy.multiply(diagonal, x, out=y),
-        None,
-        cupy.ones((1, n)),
-        **{"n_global": n, "nroots": 1, "tol": 1e-7, "basis": 9},
-        max_matvecs=60,
-        on_iteration=None,
+    problem = Eigenproblem(
+        Algebra(Team(LocalComm()), None), n, lambda x, y: cupy.multiply(diagonal, x, out=y)
     )
+    ritz = run_primme(problem, lambda: cupy.ones((1, n)), Goal(1, 1e-7, 9, 60))
     assert ritz.converged and ritz.matvecs > 9
     assert ritz.values[0] == pytest.approx(-1.0, abs=1e-9)
     assert abs(float(ritz.vectors[0, -1])) == pytest.approx(1.0, abs=1e-9)

@@ -211,18 +211,18 @@ def test_short_runs_and_warm_starts(active, method):
     solver = FCISolver(solver=method)
     rough, ci = solver.kernel(*active, max_cycle=2)
     assert not solver.converged
-    engine = solver._kept.engine
+    runtime, tiling = solver._kept.runtime, solver._kept._solved
     better, ci = solver.approx_kernel(*active, ci0=ci, tol=1e-14)
     assert not solver.converged
     exact, ci = solver.kernel(*active, ci0=ci)
     assert solver.converged and exact < better < rough
     close(solver.kernel(*active, ci0=ci, max_cycle=1)[0], exact, 1e-10)
-    assert solver.converged and solver._kept.engine is engine
+    assert solver.converged and solver._kept._solved is tiling
     solver.max_cycle = 2
     with pytest.warns(RuntimeWarning, match="not converged"):
         solver.kernel(*active)
     solver.close()
-    assert engine.closed and not solver.converged
+    assert runtime.closed and not solver.converged
 
 
 def test_a_start_of_the_wrong_spin_does_not_trap(active):

@@ -42,14 +42,14 @@ def one_thread():
 @pytest.fixture
 def solves(monkeypatch):
     """For each solve, whether it had a start and how many products it took."""
-    seen, real = [], sqd.solve
+    seen, real = [], sqd.lowest_states
 
     def watched(*args, **options):
         result = real(*args, **options)
-        seen.append((options["guess"] is not None, result.matvecs))
+        seen.append((options["guess"] is not None, result.summary.matvecs))
         return result
 
-    monkeypatch.setattr(sqd, "solve", watched)
+    monkeypatch.setattr(sqd, "lowest_states", watched)
     sqd.keep(None)
     return seen
 
@@ -140,6 +140,16 @@ def test_ranks_agree_about_the_kept_state(solves):
     assert [warm for warm, _ in solves] == [False, False, True, True, False, False, False]
     assert solves[2][1] < solves[0][1]
     close(energies, one().energy, 1e-9)
+
+
+def test_a_warm_start_on_other_strings_is_the_same_on_any_ranks(solves):
+    def run(comm):
+        for strings in (STRINGS[3:], STRINGS[:-2]):
+            one(strings, comm=comm, device="cpu")
+
+    for ranks in (1, 3):
+        on_ranks(ranks, run)
+    assert solves[1][0] and set(solves[-3:]) == {solves[1]}
 
 
 def test_ranks_with_different_integrals_all_raise():

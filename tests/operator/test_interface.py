@@ -21,7 +21,7 @@ from fulqrum_gpu import (
 from fulqrum_gpu.devices.cpu import CpuDevice
 from fulqrum_gpu.log import log
 from fulqrum_gpu.model.generate import generated_problem
-from fulqrum_gpu.operator import terms
+from fulqrum_gpu.operators import terms
 
 PROBLEM = random_problem(0, 6, (3, 2), (17, 11), irreps=2)
 VECTOR = np.random.default_rng(0).normal(size=PROBLEM.size)
@@ -136,9 +136,11 @@ def test_new_integrals_keep_the_links_and_lose_the_symmetry(device, monkeypatch)
     def check(comm):
         with operator(comm, device=device) as op:
             assert any(op.run_record["orbital_symmetries"]) and op.diag_local.size
-            graphs = op._engine.graphs
+            graph = op._storage.subspace.alpha.graph
             op.update_integrals(other.hamiltonian())
-            assert op._engine.graphs is graphs and not any(op.run_record["orbital_symmetries"])
+            assert op._storage.subspace.alpha.graph is graph and not any(
+                op.run_record["orbital_symmetries"]
+            )
             np.testing.assert_allclose(op @ VECTOR, other.dense() @ VECTOR)
             np.testing.assert_allclose(op.gather(op.diag_local), other.dense().diagonal())
             with pytest.raises(ValueError, match="5 orbitals, not 6"):
@@ -215,7 +217,7 @@ def test_log_modes(monkeypatch):
 def test_a_job_that_cannot_fit_is_refused_with_a_rank_count_that_can(monkeypatch):
     hamiltonian, strings = generated_problem(14, 7, 3000)
     monkeypatch.setattr(CpuDevice, "free_bytes", lambda self: 300_000_000)
-    monkeypatch.setattr(terms.HamiltonianTerms, "prepare", lambda *_: 1 / 0)
+    monkeypatch.setattr(terms.HamiltonianTerms, "recipes", lambda *_: 1 / 0)
 
     def refusal(comm):
         with pytest.raises((RuntimeError, ZeroDivisionError)) as caught:
@@ -255,7 +257,7 @@ def test_verify_names_the_rank_without_room(monkeypatch):
     def check(comm):
         with operator(comm, device="cpu") as op:
             if comm.rank == 1:
-                op._device.free_bytes = lambda: 10
+                op._runtime.device.free_bytes = lambda: 10
             with pytest.raises(RuntimeError, match="more on rank 1"):
                 op.verify_hbm_fits()
 

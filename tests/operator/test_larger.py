@@ -1,18 +1,17 @@
 """Cases beyond the dense reference: against PySCF, and the GPU against the CPU."""
 
 import itertools
-from contextlib import closing
 
 import numpy as np
 import pytest
 from reference import random_integrals, random_problem, random_strings
 
 from fulqrum_gpu import GpuConfig, LocalComm, MolecularHamiltonian, TileGPUResidentHamiltonian
-from fulqrum_gpu.devices import cpu, cuda, cuda_kernels
+from fulqrum_gpu.devices import cpu, cuda_kernels
 from fulqrum_gpu.model.generate import generated_problem
 from fulqrum_gpu.model.strings import all_strings
-from fulqrum_gpu.operator.engine import Engine
-from fulqrum_gpu.operator.spin import add_spin_square
+from fulqrum_gpu.operators.spin import add_spin_square
+from fulqrum_gpu.parallel import windows
 
 
 def operator(hamiltonian, alpha, beta, **options):
@@ -94,7 +93,7 @@ def test_symmetry_threshold():
     list(itertools.product([(14, 7, 700), (44, 6, 600), (70, 3, 333)], ["auto", "sm80", "fma"])),
 )
 def test_gpu_equals_cpu(case, kernels, monkeypatch):
-    monkeypatch.setattr(cuda, "SLAB_BYTES", 1 << 20)
+    monkeypatch.setattr(windows, "SLAB", 1 << 17)
     hamiltonian, strings = generated_problem(*case)
     beta = strings.words[:301]
     vector = np.random.default_rng(0).normal(size=len(strings) * len(beta))
@@ -130,7 +129,7 @@ def test_a_block_of_more_than_two_to_the_31_elements():
         y = op.matvec_local(x)
         np.testing.assert_allclose(y[-40:].get(), expected, rtol=0, atol=1e-10)
         np.testing.assert_allclose(op.compute_rdms(x), rdms, rtol=1e-10, atol=1e-7)
-        dot = op._device.dots(x.reshape(1, -1), y.reshape(-1))[0]
+        dot = op._runtime.device.vectors.dots(x.reshape(1, -1), y.reshape(-1))[0]
         assert dot == pytest.approx(np.vdot(tail, expected), rel=1e-11)
         del x, y
 
@@ -138,14 +137,11 @@ def test_a_block_of_more_than_two_to_the_31_elements():
 def test_spin_square_across_stretches_of_columns(device):
     """With (6, 1) electrons S is 5/2 or 7/2, so the two factors together annihilate anything."""
     hamiltonian = MolecularHamiltonian(np.eye(12), np.zeros((78, 78)))
-    engine = Engine(
-        hamiltonian, all_strings(12, 6), all_strings(12, 1), comm=LocalComm(), device=device
-    )
-    vector = np.random.default_rng(0).normal(size=engine.n_local)
-    with closing(engine), engine.active():
-        x, found = engine.device.xp.asarray(vector), []
+    with operator(hamiltonian, all_strings(12, 6), all_strings(12, 1), device=device) as op:
+        storage, on = op._storage, op._runtime.device
+        x, found = on.xp.asarray(np.random.default_rng(0).normal(size=op.n_local)), []
         for spin in (2.5, 3.5):
-            x, source = engine.device.zeros(engine.n_local), x
-            add_spin_square(engine, source, x, 1.0, spin * (spin + 1))
-            found.append(np.abs(engine.device.to_host(x)).max())
+            x, source = on.zeros(op.n_local), x
+            add_spin_square(storage, source, x, 1.0, spin * (spin + 1))
+            found.append(np.abs(on.to_host(x)).max())
     assert found[0] > 1 and found[1] < 1e-11

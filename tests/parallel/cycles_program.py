@@ -8,12 +8,12 @@ import threading
 from mpi4py import MPI
 from reference import molecule_like, solved
 
-from fulqrum_gpu.operator.engine import Engine
-from fulqrum_gpu.solvers import core
+from fulqrum_gpu.methods import pspace
+from fulqrum_gpu.parallel.runtime import Runtime
 
 comm, (device, backend, cycles) = MPI.COMM_WORLD, sys.argv[1:]
 problem = molecule_like(0)
-core.CORE_SIZE = 200
+pspace.SIZE = 200
 
 
 def census():
@@ -23,7 +23,7 @@ def census():
         "communicator": probe.py2f(),
         "threads": threading.active_count(),
         "files": len(os.listdir("/proc/self/fd")),
-        "engines": sum(isinstance(item, Engine) for item in gc.get_objects()),
+        "runtimes": sum(isinstance(item, Runtime) for item in gc.get_objects()),
     }
     probe.Free()
     if device == "gpu":

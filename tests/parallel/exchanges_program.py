@@ -3,24 +3,30 @@
 import sys
 
 import numpy as np
-from checks import check
+from checks import check, check_labelled_roots
 from mpi4py import MPI
-from reference import molecule_like, random_problem, solved
+from reference import hubbard_ring, molecule_like, random_problem, solved, symmetric
 
 from fulqrum_gpu import GpuConfig, TileGPUResidentHamiltonian, distributed_primme_eigsh
 from fulqrum_gpu.eigen.primme import primme_status
+from fulqrum_gpu.methods import pspace
 from fulqrum_gpu.parallel import executor
 from fulqrum_gpu.parallel.grid import grid_shapes
-from fulqrum_gpu.solvers import core
 
 comm, (device, backend) = MPI.COMM_WORLD, sys.argv[1:]
 options = {"device": device, "comm_backend": backend, "intra_node_size": 3}
-executor.PIECE, core.CORE_SIZE = 150, 150  # several pieces a message, and a real iteration
+executor.MESSAGE, pspace.SIZE = 150, 40  # several pieces a message, and a real iteration
 
 wide = random_problem(0, 7, (3, 4), (29, 23), "unrestricted")
 narrow = random_problem(1, 6, (2, 3), (3, 2), "fourfold")  # leaves blocks empty
 molecule = molecule_like(0)
 lowest = np.linalg.eigvalsh(molecule.dense())[:2]
+closed, orbsym = symmetric(1, 7, (3, 3), (24, 24), alike=True)
+labelled = [
+    (closed, {"nroots": 3}),
+    (closed, {"nroots": 2, "orbsym": orbsym, "irrep": 1}),
+    (hubbard_ring(6, (3, 2), 3.0), {"nroots": 2}),  # degenerate, in two irreps
+]
 shapes = grid_shapes(comm.size)
 solvers = ["davidson"] + ["primme"] * (primme_status(gpu=False) is None)
 for turn, exchange in enumerate(("panel", "ring", "two_level")):
@@ -31,8 +37,8 @@ for turn, exchange in enumerate(("panel", "ring", "two_level")):
     middle = {"process_grid": shapes[(len(shapes) - 1) // 2], **options}
     check(narrow, comm, config=GpuConfig(exchange=exchange, double_buffer=False), **middle)
     solver = solvers[(turn + 1) % len(solvers)]
-    with solved(molecule, comm, nroots=2, solver=solver, config=config, **middle) as result:
-        np.testing.assert_allclose(result.energies, lowest, rtol=0, atol=1e-8)
+    problem, asked = labelled[(turn + comm.size) % 3]
+    check_labelled_roots(problem, comm, solver=solver, config=config, **asked, **middle)
 
 with solved(molecule, comm, spin_sq=0, **options) as result:  # blocks meet their mirror images
     singlet = result.amplitudes()

@@ -11,15 +11,15 @@ from reference import molecule_like, solved
 from fulqrum_gpu import GpuConfig, MolecularHamiltonian, TileGPUResidentHamiltonian
 from fulqrum_gpu import distributed_primme_eigsh as eigsh
 from fulqrum_gpu.eigen.primme import primme_status
-from fulqrum_gpu.operator import density
-from fulqrum_gpu.operator.terms import HamiltonianTerms
+from fulqrum_gpu.methods import pspace
+from fulqrum_gpu.operators import density
+from fulqrum_gpu.operators.terms import HamiltonianTerms
 from fulqrum_gpu.parallel.executor import Executor
-from fulqrum_gpu.solvers import core
 
 comm, (device, backend, fault) = MPI.COMM_WORLD, sys.argv[1:]
 odd = comm.rank == 1
 problem = molecule_like(0)
-core.CORE_SIZE = 40
+pspace.SIZE = 40
 
 
 def operator(hamiltonian=None, alpha=problem.alpha, **options):
@@ -57,16 +57,18 @@ if fault == "shared":
     expect("different alpha strings", lambda: operator(alpha=problem.alpha[odd:]))
     expect("exchange", lambda: operator(config=GpuConfig(exchange="ring" if odd else "panel")))
     expect("electron", lambda: operator(alpha=problem.alpha + [1] * odd))
-    expect("planted", operator, (HamiltonianTerms, "prepare"))
+    expect("planted", operator, (HamiltonianTerms, "recipes"))
     expect("expected a vector", lambda: op.matvec_local(x[odd:]))
-    expect("planted", lambda: op.matvec_local(x), (HamiltonianTerms, "apply"))
+    expect("planted", lambda: op.matvec_local(x), (HamiltonianTerms, "mixed"))
     expect("planted", lambda: op.compute_rdms(x, rank=2), (density, "label_groups"))
-    expect("planted", lambda: op.compute_rdms(x), (type(op._device), "overlaps"))
+    expect("planted", lambda: op.compute_rdms(x), (type(op._operator.terms.kernels), "overlaps"))
     expect("different values of nroots", lambda: solved(problem, comm, nroots=1 + odd))
     solvers = ["davidson"] + ["primme"] * (primme_status(gpu=False) is None)
     for solver in solvers:
         options = {"solver": solver, "device": device, "comm_backend": backend}
-        expect("planted", lambda o=options: solved(problem, comm, **o), (core.Core, "precondition"))
+        expect(
+            "planted", lambda o=options: solved(problem, comm, **o), (pspace.PSpace, "precondition")
+        )
     if "primme" in solvers:
         expect("planted", lambda: eigsh(op, 1, monitor=explode if odd else lambda *_: None))
     np.testing.assert_allclose(op.gather(op.matvec_local(x)), problem.dense().sum(axis=1))
@@ -78,6 +80,6 @@ if odd and fault == "script":
 if odd and fault == "transport":
     Executor._swap = explode
 if odd and fault == "killed":
-    HamiltonianTerms.apply = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+    HamiltonianTerms.mixed = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 op.matvec_local(x)
 print("survived")

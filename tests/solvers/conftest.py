@@ -1,7 +1,7 @@
 import pytest
 
 from fulqrum_gpu.eigen.primme import primme_status
-from fulqrum_gpu.solvers import core
+from fulqrum_gpu.methods import pspace
 
 
 @pytest.fixture(params=["davidson", "primme"])
@@ -12,6 +12,6 @@ def solver(request):
 
 
 @pytest.fixture
-def small_core(monkeypatch):
+def small_pspace(monkeypatch):
     """Makes small problems iterate as large ones do."""
-    monkeypatch.setattr(core, "CORE_SIZE", 40)
+    monkeypatch.setattr(pspace, "SIZE", 40)

@@ -5,7 +5,7 @@ import pytest
 from reference import on_ranks
 
 from fulqrum_gpu import MolecularHamiltonian, read_fcidump, solve
-from fulqrum_gpu.solvers import core
+from fulqrum_gpu.methods import pspace
 
 BZ, S, ROHF = "qcmaquis_benzene_2col", [7, 11, 13, 21, 38], "molpro_rohf_3e"
 STRETCHED = [-107.4383765731, -107.4382019586, -107.4378503827, -107.4373170028]
@@ -29,13 +29,13 @@ CASES = [
 
 
 @pytest.mark.filterwarnings("ignore:.*(repeat|S\\^2 is 1 )")
-@pytest.mark.parametrize("core_size", [500, 100])
+@pytest.mark.parametrize("pspace_size", [500, 100])
 @pytest.mark.parametrize("ranks", [1, 3])
 @pytest.mark.parametrize(("name", "nelec", "strings", "options", "energies"), CASES)
 def test_energies(
-    data_dir, solver, monkeypatch, core_size, ranks, name, nelec, strings, options, energies
+    data_dir, solver, monkeypatch, pspace_size, ranks, name, nelec, strings, options, energies
 ):
-    monkeypatch.setattr(core, "CORE_SIZE", core_size)
+    monkeypatch.setattr(pspace, "SIZE", pspace_size)
     hamiltonian = read_fcidump(data_dir / "fcidump" / f"{name}.fcidump", nelec=nelec)
     options = options | {"nroots": len(energies), "solver": solver}
     for result in on_ranks(ranks, lambda comm: solve(hamiltonian, *strings, comm=comm, **options)):

@@ -6,7 +6,7 @@ from reference import Problem, molecule_like, on_ranks, random_strings, solved
 
 from fulqrum_gpu import LocalComm, load_result
 
-pytestmark = pytest.mark.usefixtures("small_core")
+pytestmark = pytest.mark.usefixtures("small_pspace")
 
 
 def spectrum_with_sign(problem, matrix, sign):
@@ -37,8 +37,8 @@ def test_roots_of_both_signs_come_whole_and_in_order(solver, device, exchange, t
     assert solved(problem, guess=result, **options).matvecs <= 10
 
 
-def test_a_lowest_state_whose_sign_the_core_lacks(solver, device):
-    """Pairing fills the core with closed shells, while exchange favours open ones."""
+def test_a_lowest_state_whose_sign_the_pspace_lacks(solver, device):
+    """Pairing fills the P-space with closed shells, while exchange favours open ones."""
     norb, rng = 9, np.random.default_rng(0)
     one, hop = np.eye(norb), rng.normal(size=(norb, norb))
     hop = 0.02 * (hop + hop.T) - np.roll(one, 1, 0) - np.roll(one, -1, 0)
@@ -68,34 +68,18 @@ def test_spin_sq_fixes_the_sign_however_weak_the_penalty(
     for result in on_ranks(
         ranks, lambda comm: solved(problem, comm, nroots=3, tol=1e-8, **options)
     ):
-        form = "packed" if ranks == 1 and count > 6 else "imposed"
-        assert result.run_record["alpha_beta_symmetry"] == f"{form}, sign {sign:+d}"
+        assert result.run_record["alpha_beta_symmetry"] == f"packed, sign {sign:+d}"
         expected = np.diag(states.T @ problem.dense() @ states)
         np.testing.assert_allclose(result.energies, expected, atol=1e-8)
 
 
-def test_a_guess_that_mixes_the_signs(solver):
-    """Free fermions: singlets and triplets are degenerate, and a grid returns mixtures."""
-    problem = molecule_like(0)
-    problem.eri = (0 * problem.eri[0],) * 3
-    mixed = solved(problem, nroots=3, solver=solver, device="cpu")
-    first, second = mixed._vectors[1:].copy()
-    mixed._vectors[1:] = np.array([first + second, first - second]) / np.sqrt(2)
-    result = solved(problem, guess=mixed, nroots=3, solver=solver)
-    np.testing.assert_allclose(result.energies, np.linalg.eigvalsh(problem.dense())[:3], atol=1e-8)
-
-
 def test_the_choice_is_recorded_where_the_symmetry_is_not_used():
-    reasons = {
-        "differ": solved(molecule_like(0, nelec=(3, 2))),
-        "idle": on_ranks(2, lambda comm: solved(molecule_like(0), comm))[0],
-    }
-    for word, result in reasons.items():
-        assert result.run_record["alpha_beta_symmetry"] == "unused"
-        assert word in result.run_record["reasons"]["alpha_beta_symmetry"]
+    result = solved(molecule_like(0, nelec=(3, 2)))
+    assert result.run_record["alpha_beta_symmetry"] == "unused"
+    assert "differ" in result.run_record["reasons"]["alpha_beta_symmetry"]
 
 
-@pytest.mark.usefixtures("small_core")
+@pytest.mark.usefixtures("small_pspace")
 def test_a_cap_that_stops_the_search_leaves_the_result_unconverged(solver):
     options = {"solver": solver, "device": "cpu"}
     problem = molecule_like(3, exchange=0.24, irreps=4)

@@ -16,11 +16,11 @@ from reference import (
 
 from fulqrum_gpu import LocalComm, MolecularHamiltonian, solve
 from fulqrum_gpu.eigen.primme import primme_status
-from fulqrum_gpu.solvers import choice, core, search, start
-from fulqrum_gpu.solvers.target import Target
+from fulqrum_gpu.methods import choice, pspace, search, start
+from fulqrum_gpu.methods.penalty import PenalisedHamiltonian
 
 
-@pytest.mark.usefixtures("small_core")
+@pytest.mark.usefixtures("small_pspace")
 @pytest.mark.parametrize("ranks", [1, 3])
 def test_states_and_what_is_read_from_them(device, solver, ranks):
     problem = molecule_like(0, 7, (4, 2), (22, 15))
@@ -56,7 +56,7 @@ def test_states_and_what_is_read_from_them(device, solver, ranks):
     on_ranks(ranks, check)
 
 
-@pytest.mark.usefixtures("small_core")
+@pytest.mark.usefixtures("small_pspace")
 @pytest.mark.parametrize("seed", range(6))
 def test_lowest_roots_despite_symmetry_and_exchange(solver, seed):
     problem = molecule_like(seed, exchange=0.08 * seed, irreps=4)
@@ -65,7 +65,7 @@ def test_lowest_roots_despite_symmetry_and_exchange(solver, seed):
         np.testing.assert_allclose(result.energies, expected, rtol=0, atol=1e-7)
 
 
-@pytest.mark.usefixtures("small_core")
+@pytest.mark.usefixtures("small_pspace")
 def test_degenerate_roots_are_all_found(solver, device):
     """Free fermions on a ring: the lowest level of (2, 2) electrons is fourfold."""
     hop = -np.roll(np.eye(6), 1, axis=0)
@@ -84,7 +84,7 @@ def test_as_many_roots_as_determinants(solver, device, ranks, nelec):
         np.testing.assert_allclose(result.energies, np.linalg.eigvalsh(problem.dense()), atol=1e-11)
 
 
-@pytest.mark.usefixtures("small_core")
+@pytest.mark.usefixtures("small_pspace")
 def test_many_roots_iteratively(solver, device):
     problem = molecule_like(2, nelec=(2, 2))
     with solved(problem, nroots=11, solver=solver, device=device) as result:
@@ -93,7 +93,7 @@ def test_many_roots_iteratively(solver, device):
         )
 
 
-@pytest.mark.usefixtures("small_core")
+@pytest.mark.usefixtures("small_pspace")
 def test_the_start_is_the_same_on_any_grid():
     problem = molecule_like(3)
     problem.beta = problem.alpha  # ties on the diagonal
@@ -102,15 +102,14 @@ def test_the_start_is_the_same_on_any_grid():
         with solved(problem, comm, solver="davidson", device="cpu") as result:
             return [entry["value"] for entry in result.run_record["iterations"]]
 
-    two, six = (on_ranks(ranks, history)[0] for ranks in (2, 6))
-    np.testing.assert_allclose(two, six, atol=1e-11)
-    assert history(LocalComm())[0] == pytest.approx(two[0], abs=5e-3)  # packed: other traces
+    for ranks in (2, 6):
+        np.testing.assert_allclose(on_ranks(ranks, history)[0], history(LocalComm()), atol=1e-11)
 
 
 @pytest.mark.parametrize("iterative", [False, True])
 @pytest.mark.parametrize(("nelec", "spin_sq"), [((3, 3), 0), ((3, 3), 6), ((3, 2), 3.75)])
 def test_spin_targets(solver, device, monkeypatch, iterative, nelec, spin_sq):
-    monkeypatch.setattr(core, "CORE_SIZE", 60 if iterative else 500)
+    monkeypatch.setattr(pspace, "SIZE", 60 if iterative else 500)
     problem = molecule_like(1, nelec=nelec, exchange=0.15)
     spins, basis = np.linalg.eigh(problem.spin_square())
     basis = basis[:, abs(spins - spin_sq) < 1e-8]
@@ -121,7 +120,7 @@ def test_spin_targets(solver, device, monkeypatch, iterative, nelec, spin_sq):
         assert result.spin_square[0] == pytest.approx(spin_sq, abs=1e-7)
 
 
-@pytest.mark.usefixtures("small_core")
+@pytest.mark.usefixtures("small_pspace")
 @pytest.mark.parametrize(("spin_sq", "power"), [(0, 1), (2, 2)])
 def test_the_energy_excludes_the_penalty(solver, spin_sq, power):
     problem = molecule_like(5, 7, (3, 3), (11, 12))
@@ -138,7 +137,7 @@ def test_the_energy_excludes_the_penalty(solver, spin_sq, power):
     assert spread[0].energies == pytest.approx(result.energies, abs=1e-8)
 
 
-@pytest.mark.usefixtures("small_core")
+@pytest.mark.usefixtures("small_pspace")
 @pytest.mark.parametrize("cap", [1, 3, 5])
 def test_a_cap_warns_and_gives_the_best_so_far(solver, device, cap):
     problem = molecule_like(0)
@@ -149,7 +148,7 @@ def test_a_cap_warns_and_gives_the_best_so_far(solver, device, cap):
     assert result.energies[0] == pytest.approx(state @ problem.dense() @ state)
 
 
-@pytest.mark.usefixtures("small_core")
+@pytest.mark.usefixtures("small_pspace")
 def test_an_impossible_tolerance_ends_as_a_stall(solver):
     problem = molecule_like(0)
     with pytest.warns(RuntimeWarning, match="stalled"):
@@ -158,21 +157,21 @@ def test_an_impossible_tolerance_ends_as_a_stall(solver):
     assert result.energies[0] == pytest.approx(np.linalg.eigvalsh(problem.dense())[0], abs=1e-11)
 
 
-@pytest.mark.usefixtures("small_core")
+@pytest.mark.usefixtures("small_pspace")
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_non_finite_numbers_stop_every_rank(solver, monkeypatch):
-    problem, apply = molecule_like(0), Target.apply
+    problem, apply = molecule_like(0), PenalisedHamiltonian.apply
 
-    def spoiled(target, x, y):
-        apply(target, x, y)
-        if target.matvecs == 3 and target.engine.team.rank == 1:
+    def spoiled(hamiltonian, x, y, share=1.0):
+        apply(hamiltonian, x, y, share)
+        if hamiltonian.tally.products == 3 and hamiltonian.storage.runtime.team.rank == 1:
             y[0] = np.nan
 
     def check(comm):
         with pytest.raises(FloatingPointError, match="non-finite"):
             solved(problem, comm, solver=solver, device="cpu")
 
-    monkeypatch.setattr(Target, "apply", spoiled)
+    monkeypatch.setattr(PenalisedHamiltonian, "apply", spoiled)
     on_ranks(2, check)
 
 
@@ -204,7 +203,7 @@ def test_unrestricted_integrals_have_no_spin():
         solved(problem, spin_sq=0)
 
 
-@pytest.mark.usefixtures("small_core")
+@pytest.mark.usefixtures("small_pspace")
 def test_auto_says_which_solver_and_why(monkeypatch):
     problem = molecule_like(0)
     if not primme_status(gpu=False):
@@ -220,7 +219,7 @@ def test_auto_says_which_solver_and_why(monkeypatch):
         solved(problem, solver="primme")
 
 
-@pytest.mark.usefixtures("small_core")
+@pytest.mark.usefixtures("small_pspace")
 def test_the_smallest_basis_converges(monkeypatch, device):
     problem = molecule_like(0)
     monkeypatch.setattr(choice, "largest_basis", lambda nroots: nroots + 2)
@@ -232,7 +231,7 @@ def test_the_smallest_basis_converges(monkeypatch, device):
         )
 
 
-@pytest.mark.usefixtures("small_core")
+@pytest.mark.usefixtures("small_pspace")
 def test_warm_start_from_other_strings_integrals_and_grid(solver, device):
     old = molecule_like(0, 7, (3, 3), (34, 35))
     new = molecule_like(0, 7, (3, 3))
@@ -253,7 +252,7 @@ def test_warm_start_from_other_strings_integrals_and_grid(solver, device):
     on_ranks(2, check)
 
 
-@pytest.mark.usefixtures("small_core")
+@pytest.mark.usefixtures("small_pspace")
 def test_a_guess_of_the_wrong_spin_does_not_trap(solver):
     problem = molecule_like(1, exchange=0.3)
     singlet = solved(problem, spin_sq=0, spin_shift=2.0, tol=1e-9)
@@ -275,7 +274,7 @@ def hubbard_octahedron():
     return problem, np.linalg.eigvalsh(problem.dense())
 
 
-@pytest.mark.usefixtures("small_core")
+@pytest.mark.usefixtures("small_pspace")
 @pytest.mark.parametrize("nroots", [1, 2, 4, 5, 7])
 def test_a_crowded_spectrum_loses_no_root(solver, device, nroots):
     problem, expected = hubbard_octahedron()
@@ -283,7 +282,7 @@ def test_a_crowded_spectrum_loses_no_root(solver, device, nroots):
     np.testing.assert_allclose(result.energies, expected[:nroots], rtol=0, atol=1e-7)
 
 
-@pytest.mark.usefixtures("small_core")
+@pytest.mark.usefixtures("small_pspace")
 def test_the_search_recovers_what_an_unguarded_start_misses(solver, monkeypatch):
     problem, expected = hubbard_octahedron()
     monkeypatch.setattr(start, "_AMPLITUDE", 0.0)
@@ -295,10 +294,10 @@ def test_the_search_recovers_what_an_unguarded_start_misses(solver, monkeypatch)
 
 
 @pytest.mark.gpu
-@pytest.mark.usefixtures("small_core")
+@pytest.mark.usefixtures("small_pspace")
 @pytest.mark.parametrize("ranks", [1, 3])
 def test_kernels_loaded_during_the_set_up(solver, ranks, monkeypatch):
-    monkeypatch.setattr("fulqrum_gpu.solvers.solve._PRELOAD_DIMENSION", 0)
+    monkeypatch.setattr("fulqrum_gpu.methods.lowest._PRELOAD_DIMENSION", 0)
     problem = molecule_like(0)
 
     def energy(comm):

@@ -14,9 +14,9 @@ from reference import molecule_like, on_ranks, random_problem, solved
 
 from fulqrum_gpu import LocalComm, load_result
 from fulqrum_gpu.formats import states
-from fulqrum_gpu.solvers.target import Target
+from fulqrum_gpu.methods.penalty import PenalisedHamiltonian
 
-pytestmark = pytest.mark.usefixtures("small_core")
+pytestmark = pytest.mark.usefixtures("small_pspace")
 HERE = Path(__file__).parent
 WATER = HERE.parents[1] / "examples" / "water"
 PROBLEM = molecule_like(0, 7, (4, 2), (22, 15))
@@ -71,7 +71,9 @@ def saved(tmp_path):
     return tmp_path / "s"
 
 
-@pytest.mark.parametrize("name", ["manifest.json", "alpha.npy", "beta.npy", "block-1.npy"])
+@pytest.mark.parametrize(
+    "name", ["manifest.json", "alpha.npy", "beta.npy", "block-1.npy", "index-1.npy"]
+)
 @pytest.mark.parametrize("damage", ["flip", "cut", "empty", "header"])
 def test_damage_is_named_on_every_rank(saved, name, damage):
     path = next(saved.rglob(name))
@@ -89,8 +91,8 @@ def test_damage_is_named_on_every_rank(saved, name, damage):
 
 def test_a_later_version_is_refused(saved):
     manifest = json.loads((saved / "manifest.json").read_text())
-    (saved / "manifest.json").write_text(json.dumps(manifest | {"version": 2}))
-    with pytest.raises(ValueError, match="version 2"):
+    (saved / "manifest.json").write_text(json.dumps(manifest | {"version": 3}))
+    with pytest.raises(ValueError, match="version 3"):
         load(saved)
 
 
@@ -162,21 +164,21 @@ def test_every_state_that_a_kill_could_leave_resumes(tmp_path, solver, monkeypat
 
 @pytest.mark.parametrize("number", [signal.SIGUSR1, signal.SIGTERM])
 def test_signals(tmp_path, solver, device, monkeypatch, number):
-    apply, seen, folder = Target.apply, [], tmp_path / "s"
+    apply, seen, folder = PenalisedHamiltonian.apply, [], tmp_path / "s"
 
-    def signalling(target, x, y):
-        apply(target, x, y)
+    def signalling(hamiltonian, x, y, share=1.0):
+        apply(hamiltonian, x, y, share)
         seen.append((folder / "manifest.json").exists())
-        if target.matvecs == 4:
+        if hamiltonian.tally.products == 4:
             signal.raise_signal(number)
 
-    monkeypatch.setattr(Target, "apply", signalling)
+    monkeypatch.setattr(PenalisedHamiltonian, "apply", signalling)
     options = {"checkpoint": folder, "solver": solver, "device": device}
     if number == signal.SIGTERM:
         with pytest.raises(SystemExit) as ended, pytest.warns(RuntimeWarning, match="SIGTERM"):
             solved(PROBLEM, **options)
         assert ended.value.code == 143 and not load(folder).converged
-        monkeypatch.setattr(Target, "apply", apply)
+        monkeypatch.setattr(PenalisedHamiltonian, "apply", apply)
     assert solved(PROBLEM, **options).energies == pytest.approx(LOWEST[:1], abs=1e-8)
     assert number == signal.SIGTERM or (not any(seen[:4]) and all(seen[7:]))
     assert signal.getsignal(number) == signal.SIG_DFL

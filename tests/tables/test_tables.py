@@ -10,13 +10,14 @@ import pytest
 from reference import ladder, random_integrals, random_problem, random_strings
 
 from fulqrum_gpu import MolecularHamiltonian
-from fulqrum_gpu.devices.cuda import CudaDevice
+from fulqrum_gpu.devices.cuda_launch import CudaTerms
+from fulqrum_gpu.model.orbsym import string_irreps
 from fulqrum_gpu.model.strings import as_string_set
 from fulqrum_gpu.tables import families
 from fulqrum_gpu.tables.elements import fold_reference
 from fulqrum_gpu.tables.graph import StringGraph
 from fulqrum_gpu.tables.panels import build_panels
-from fulqrum_gpu.tables.symmetry import find_irreps, string_sectors
+from fulqrum_gpu.tables.symmetry import find_irreps
 from fulqrum_gpu.tables.workers import Workers
 
 
@@ -31,12 +32,12 @@ def test_links_and_counts(seed, monkeypatch):
     strings = sorted(
         filled + sum(1 << p for i, p in enumerate(active) if s >> i & 1) for s in patterns
     )
-    graph = StringGraph(as_string_set(strings, norb), Workers(2))
+    graph = StringGraph(as_string_set(strings, norb), np.arange(len(strings)), Workers(2))
     apart = np.array([[(a & ~b).bit_count() for b in strings] for a in strings])
     np.testing.assert_array_equal(graph.single_counts, (apart == 1).sum(axis=1))
     np.testing.assert_array_equal(graph.double_counts, (apart == 2).sum(axis=1))
 
-    rows, others = range(2, len(strings)), range(1, len(strings) - 2)
+    rows, others = np.arange(2, len(strings)), np.arange(1, len(strings) - 2, 2)
     links = np.transpose(graph.links(rows, others, shifted=False)).tolist()
     assert len(set(map(tuple, links))) == len(links)
     block = apart[np.ix_(rows, others)]
@@ -79,9 +80,11 @@ def test_no_work_outlives_an_interrupted_map():
 
 def same_spin_panels(hamiltonian, strings, rows, sources, costs):
     with closing(Workers(2)) as workers:
-        graph = StringGraph(as_string_set(strings, hamiltonian.norb), workers)
+        graph = StringGraph(
+            as_string_set(strings, hamiltonian.norb), np.arange(len(strings)), workers
+        )
         spin = fold_reference(hamiltonian, graph.reference, 0 * graph.reference)[0]
-        sectors = string_sectors(graph.occupations, find_irreps(hamiltonian, 0.0))
+        sectors = string_irreps(graph.occupations, find_irreps(hamiltonian, 0.0))
         return build_panels(graph, spin, sectors, rows, sources, workers, costs)
 
 
@@ -90,7 +93,7 @@ def few_excitations(norb, nelec):
     return [s for s in range(1 << norb) if s.bit_count() == nelec and (s >> nelec).bit_count() < 3]
 
 
-@pytest.mark.parametrize("costs", [None, CudaDevice.panel_costs])
+@pytest.mark.parametrize("costs", [None, CudaTerms.panel_costs])
 @pytest.mark.parametrize("seed", range(6))
 def test_panels_add_up_to_the_matrix(seed, costs):
     """Read as the CUDA kernel does. With no beta electrons they are H less half its constant."""
@@ -99,7 +102,7 @@ def test_panels_add_up_to_the_matrix(seed, costs):
     if seed % 3 == 0:
         problem = replace(problem, alpha=few_excitations(norb, nelec))
     n = len(problem.alpha)
-    rows, sources = range(seed, n), range(n - seed)
+    rows, sources = np.arange(seed, n), np.arange(n - seed)
     panels = same_spin_panels(problem.hamiltonian(), problem.alpha, rows, sources, costs)
     found, fragments = np.zeros((len(rows) + 1, len(sources))), panels.fragments.reshape(-1, 8, 8)
     for (first, width, tiles, _), outputs in zip(panels.heads, panels.rows, strict=True):
@@ -116,10 +119,10 @@ def test_panels_add_up_to_the_matrix(seed, costs):
 def test_few_excitations_of_many_electrons_take_few_atomic_additions():
     strings = few_excitations(16, 8)
     hamiltonian = MolecularHamiltonian(*random_integrals(np.random.default_rng(0), 16), symmetry=8)
-    every = range(len(strings))
+    every = np.arange(len(strings))
     plain, merged = (
         np.count_nonzero(same_spin_panels(hamiltonian, strings, every, every, costs).rows >= 0)
-        for costs in (None, CudaDevice.panel_costs)
+        for costs in (None, CudaTerms.panel_costs)
     )
     # A double needs 12 cliques of one kind for its neighbours, but only 4 balls and 2 others.
     assert merged <= plain <= 7 * len(strings)

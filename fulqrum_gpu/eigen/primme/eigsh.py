@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fulqrum_gpu.eigen.primme.callbacks import Problem, Progress
+from fulqrum_gpu.eigen.primme.callbacks import OuterStep, Task
 from fulqrum_gpu.eigen.primme.driver import Method, drive
 from fulqrum_gpu.eigen.primme.operand import Operand
 from fulqrum_gpu.eigen.primme.options import make_method, make_rule
@@ -65,7 +65,7 @@ def distributed_primme_eigsh(
     from `printLevel` 2 rank 0 prints the same.
     """
 
-    def observe(step: Progress) -> bool:
+    def observe(step: OuterStep) -> bool:
         for value, residual in step.active:
             if monitor is not None:
                 monitor(value, residual)
@@ -107,12 +107,12 @@ def distributed_primme_eigsh(
         xp = _array_module(operand, gpu, plan, len(start))
         start = xp.asarray(start)
         precondition = None if diagonal is None else _jacobi(xp, xp.asarray(diagonal), which)
-        problem = Problem(team, operand.apply, precondition, operand.n, k, rule, cap, observe)
-        outcome = drive(problem, plan, start)
+        task = Task(team, operand.apply, precondition, operand.n, k, rule, cap, observe)
+        outcome = drive(task, plan, start)
         ritz = outcome.ritz
         results: list[Any] = [ritz.values]
         if return_eigenvectors:
-            results.append((ritz.vectors if xp is np else ritz.vectors.get()).T)
+            results.append((ritz.vectors if xp is np else xp.asnumpy(ritz.vectors)).T)
 
     if not ritz.converged:
         message = (

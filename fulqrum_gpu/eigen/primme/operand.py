@@ -32,10 +32,10 @@ class Operand:
                     f"not {type(operator).__name__}"
                 ) from None
         self.operator = operator
-        self.native = hasattr(operator, "_team")
+        self.native = hasattr(operator, "_runtime")
         comm = getattr(operator, "comm", None) if self.distributed else None
         self.team: Team = (
-            operator._team if self.native else Team(LocalComm() if comm is None else comm)
+            operator._runtime.team if self.native else Team(LocalComm() if comm is None else comm)
         )
 
     def close(self) -> None:
@@ -70,9 +70,9 @@ class Operand:
         """On the operator's GPU, and with BLAS held to this rank's share of the cores."""
         with ExitStack() as stack:
             if self.native:
-                stack.enter_context(self.operator._device.activate())
-            if hasattr(self.operator, "_engine"):
-                stack.enter_context(self.operator._engine.limiting_blas())
+                runtime = self.operator._runtime
+                stack.enter_context(runtime.device.activate())
+                stack.enter_context(runtime.limiting_blas(self.operator.n_local))
             yield
 
     def apply(self, x: Any, y: Any) -> None:
@@ -99,7 +99,9 @@ class Operand:
 
     def _free_bytes(self) -> int:
         if self.native:
-            return self.operator._device.free_bytes() - self.operator.predicted_hbm_split()[1]
+            return (
+                self.operator._runtime.device.free_bytes() - self.operator.predicted_hbm_split()[1]
+            )
         import cupy
 
         return cupy.cuda.runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes()

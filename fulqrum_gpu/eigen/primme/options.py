@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 
 from fulqrum_gpu.eigen.primme.driver import Method
-from fulqrum_gpu.eigen.primme.stopping import MODES, ROUNDING, Rule
+from fulqrum_gpu.eigen.primme.stopping import MODES, Rule
+from fulqrum_gpu.eigen.stall import ROUNDING
 from fulqrum_gpu.model.checks import is_integer, require_choice, require_count, require_number
 
 _TARGETS = {

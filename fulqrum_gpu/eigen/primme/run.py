@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
-from fulqrum_gpu.eigen.primme.callbacks import Problem, Progress
+from fulqrum_gpu.eigen.primme.callbacks import OuterStep, Task
 from fulqrum_gpu.eigen.primme.device import slab_rows
 from fulqrum_gpu.eigen.primme.driver import Method, drive
 from fulqrum_gpu.eigen.primme.stopping import Rule
-from fulqrum_gpu.eigen.ritz import Ritz
-from fulqrum_gpu.parallel.team import Team
+from fulqrum_gpu.eigen.problem import Eigenproblem, Goal, Ritz, Start
 
 _HOST_SLAB_ROWS = 512  # as in bridge/settings.h
 
@@ -36,37 +34,48 @@ def primme_vectors(nroots: int, basis: int, n_local: int, gpu: bool) -> float:
     return 2 * basis + nroots + max(1.0, 2 * kept * min(1.0, rows / max(n_local, 1)))
 
 
-def run_primme(
-    team: Team,
-    apply: Callable[[Any, Any], Any],
-    precondition: Callable[[Any, Any, float], Any] | None,
-    start: Any,
-    *,
-    n_global: int,
-    nroots: int,
-    tol: float,
-    basis: int,
-    max_matvecs: int | None,
-    on_iteration: Callable[[int, np.ndarray, np.ndarray], bool] | None,
-) -> Ritz:
-    """Iterate until the `nroots` lowest pairs have residual norms below `tol`. Collective.
+def run_primme(problem: Eigenproblem, start: Start, goal: Goal) -> Ritz:
+    """An `Eigensolver`, whose basis lives where the start does and has at least as many rows.
 
-    `start` holds at least `nroots` rows and is overwritten; if it is a CuPy array the basis lives
-    on the GPU. The basis is at least `nroots + 2` and at least the number of rows.
-    `apply(x, y)` writes Hx to y, and `precondition(r, out, shift)` about (H - shift)^-1 r to out.
-    With a small basis, excited states converge far better if that inverse is taken in magnitude.
-
-    `on_iteration(matvecs, values, residual_norms)` follows each step on every rank; roots are
-    taken in turn, and one not yet reached has an infinite residual. If it returns True, the solve
-    ends after the product that is already under way. It also ends at `max_matvecs` (though every
-    starting row is multiplied), on a stall, and at rounding level, always with the best pairs.
+    Asked to stop, it ends after the product that is already under way. It also ends on a stall and
+    at rounding level, always with the best pairs.
     """
 
-    def observe(step: Progress) -> bool:
-        return bool(on_iteration and on_iteration(step.matvecs, step.values, step.residual_norms))
+    def observe(step: OuterStep) -> bool:
+        return goal.on_iteration(step.matvecs, step.values, step.residual_norms)
 
-    basis, restart, retain = _sizes(nroots, max(basis, len(start)))
+    vectors, n = start(), problem.dimension
+    basis, restart, retain = _sizes(goal.nroots, max(goal.basis, len(vectors)))
     # Olsen's correction only costs products, since the preconditioner is positive definite.
-    method = Method("PRIMME_GD_plusK", min(basis, n_global), min(restart, n_global), retain)
-    problem = Problem(team, apply, precondition, n_global, nroots, Rule(tol), max_matvecs, observe)
-    return drive(problem, method, start).ritz
+    method = Method("PRIMME_GD_plusK", min(basis, n), min(restart, n), retain)
+    task = Task(
+        team=problem.algebra.team,
+        apply=problem.apply,
+        precondition=problem.precondition,
+        n_global=n,
+        nroots=goal.nroots,
+        rule=Rule(goal.tol),
+        max_matvecs=goal.max_matvecs,
+        observe=observe,
+    )
+    return drive(task, method, vectors).ritz
+
+
+def run_primme_on_host(problem: Eigenproblem, start: Start, goal: Goal) -> Ritz:
+    """The same with the basis in host memory, while the operator works on a GPU."""
+    device, on_device = problem.algebra.device, problem.precondition
+
+    def apply(x: np.ndarray, y: np.ndarray) -> None:
+        product = device.empty(len(x))
+        problem.apply(device.xp.asarray(x), product)
+        y[:] = device.to_host(product)
+
+    def precondition(r: np.ndarray, out: np.ndarray, shift: float) -> None:
+        vector = device.xp.array(r)
+        if on_device is not None:
+            on_device(vector, vector, shift)
+        out[:] = device.to_host(vector)
+
+    on_host = replace(problem, apply=apply, precondition=precondition)
+    ritz = run_primme(on_host, lambda: device.to_host(start()), goal)
+    return replace(ritz, vectors=device.xp.asarray(ritz.vectors))

@@ -1,4 +1,4 @@
-"""When a pair counts as converged, and when a solve has stopped making progress."""
+"""When a pair counts as converged."""
 
 from __future__ import annotations
 
@@ -8,8 +8,6 @@ from dataclasses import dataclass, field
 import numpy as np
 
 MODES = ("abs", "rel", "norm", "energy")
-ROUNDING = 16 * float(np.finfo(float).eps)  # times the norm of H: no residual is surely smaller
-_PATIENCE = 1000  # outer iterations
 
 
 @dataclass
@@ -52,23 +50,3 @@ class Rule:
             and max(value, *samples) - min(value, *samples) <= self.energy_tol
             for samples in self._samples.values()
         )
-
-
-class StallDetector:
-    """Trips after many iterations without a new root, a smaller residual or a value not yet met."""
-
-    def __init__(self) -> None:
-        self._roots, self._idle = -1, 0
-        self._residual, self._low, self._high = np.inf, np.inf, -np.inf
-
-    def stalled(self, roots: int, value: float, residual: float, norm: float) -> bool:
-        if roots > self._roots:
-            self._roots, self._residual, self._low, self._high = roots, np.inf, np.inf, -np.inf
-        self._idle += 1
-        if residual < 0.99 * self._residual:
-            self._residual, self._idle = residual, 0
-        # A single step of steepest descent would move the value by about r^2 / ||H||.
-        margin = max(100 * ROUNDING * norm, residual**2 / norm if norm else 0.0)
-        if not self._low - margin < value < self._high + margin:
-            self._low, self._high, self._idle = min(self._low, value), max(self._high, value), 0
-        return self._idle > _PATIENCE

@@ -1,0 +1,150 @@
+"""The states that a solve found, left distributed on the devices."""
+
+import os
+from collections.abc import Iterator
+from typing import NamedTuple, Self, Unpack
+
+import numpy as np
+
+from fulqrum_gpu.formats.states import Chunk, as_folder
+from fulqrum_gpu.methods.guess import Guess
+from fulqrum_gpu.methods.lowest import Solution
+from fulqrum_gpu.methods.saving import load_states, open_states, require_savable, save_states
+from fulqrum_gpu.model.checks import require_count, require_number
+from fulqrum_gpu.operators.density import Rdms, density_matrices
+from fulqrum_gpu.operators.weights import leading_determinants, string_sizes
+from fulqrum_gpu.parallel.options import Keywords
+from fulqrum_gpu.parallel.runtime import Runtime
+from fulqrum_gpu.spaces.state import State, everyones_chunks
+
+
+class Determinants(NamedTuple):
+    """One entry for each determinant."""
+
+    alpha_strings: np.ndarray
+    beta_strings: np.ndarray
+    amplitudes: np.ndarray
+
+
+class Result:
+    """What `solve` and `load_result` return. All methods are collective.
+
+    Attributes:
+        alpha_strings, beta_strings: the order of the amplitudes.
+        energies: <H> of each root, with the constant and never with a spin penalty.
+        residual_norms: of the operator that was solved, from a fresh product.
+        spin_square: <S^2> of each root; NaN for unrestricted integrals.
+        orbsym: the orbitals' labels in use, from 0 and multiplying by XOR.
+        irreps: that of each root, in this numbering.
+        converged: whether every residual norm is below the tolerance, and the search ended.
+        matvecs: the products made, the checking ones included.
+        solver: primme, davidson or direct.
+        run_record: the settings, each choice with its reason, timings and the iterations.
+    """
+
+    def __init__(self, solution: Solution) -> None:
+        """Closing the result closes the runtime of its states."""
+        summary, storage = solution.summary, solution.states[0].storage
+        self._states = solution.states
+        self._summary = summary
+        self._runtime = storage.runtime
+        self._subspace = storage.subspace
+        self.alpha_strings, self.beta_strings = (s.to_ints() for s in storage.subspace.strings)
+        self.energies = np.array(summary.energies)
+        self.residual_norms = np.array(summary.residual_norms)
+        self.spin_square = np.array(summary.spin_square)
+        self.orbsym = np.array(summary.orbsym, np.int64)
+        self.irreps = np.array(summary.irreps, np.int64)
+        self.converged = summary.converged
+        self.matvecs = summary.matvecs
+        self.solver = summary.solver
+        self.run_record = solution.record
+
+    def _state(self, root: int, **arguments: object) -> State:
+        require_count("root", root, 0)
+        self._runtime.team.require_same({"roots": root, **arguments})
+        if root >= len(self.energies):
+            raise ValueError(f"there is no root {root}: the result holds {len(self.energies)}")
+        return self._states[root]
+
+    def _as_guess(self) -> Guess:
+        if self._runtime.closed:
+            raise ValueError("the guess has been closed, so its vectors are gone")
+
+        def chunks(root: int) -> Iterator[Chunk]:
+            return everyones_chunks(self._runtime.team, self._states[root].chunks())
+
+        return Guess(self._subspace.strings, len(self._states), chunks, self._summary)
+
+    def amplitudes(self, root: int = 0) -> np.ndarray:
+        """The (n_alpha, n_beta) matrix on the host of every rank, as PySCF lays it out."""
+        with self._runtime.active():
+            return np.ascontiguousarray(self._state(root).matrix().T)
+
+    def occupancies(self, root: int = 0) -> tuple[np.ndarray, np.ndarray]:
+        """The mean occupation of each orbital, alpha and beta."""
+        with self._runtime.active():
+            of_alpha, of_beta = string_sizes(self._state(root))
+        alpha, beta = self._subspace.graphs
+        return of_alpha.weights @ alpha.occupations, of_beta.weights @ beta.occupations
+
+    def rdms(self, root: int = 0, *, rank: int = 1, spin_summed: bool = False) -> Rdms:
+        """As TileGPUResidentHamiltonian.compute_rdms."""
+        with self._runtime.active():
+            return density_matrices(self._state(root), rank, spin_summed)
+
+    def leading_determinants(self, count: int = 10, root: int = 0) -> Determinants:
+        """The determinants of largest magnitude, largest first."""
+        with self._runtime.active():
+            require_count("count", count, 1)
+            alpha, beta, amplitudes = leading_determinants(self._state(root, counts=count), count)
+        return Determinants(
+            self.alpha_strings[self._subspace.alpha.order[alpha]],
+            self.beta_strings[self._subspace.beta.order[beta]],
+            amplitudes,
+        )
+
+    def carryover_strings(self, threshold: float, root: int = 0) -> tuple[np.ndarray, np.ndarray]:
+        """The alpha and beta strings of the determinants with |amplitude| >= threshold.
+
+        Each list is ordered by the strings' weight in the state, heaviest first.
+        """
+        with self._runtime.active():
+            require_number("threshold", threshold, 0, np.inf, open_low=False)
+            found = string_sizes(self._state(root, thresholds=threshold))
+        lists = []
+        for spin, sizes in zip((self._subspace.alpha, self._subspace.beta), found, strict=True):
+            kept = np.flatnonzero(sizes.maxima[spin.positions] >= threshold)
+            lists.append(kept[np.argsort(-sizes.weights[spin.positions[kept]], kind="stable")])
+        return self.alpha_strings[lists[0]], self.beta_strings[lists[1]]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a folder that `load_result` opens on any rank count and device."""
+        with self._runtime.active():
+            require_savable(self._runtime.team, as_folder(path))
+            save_states(as_folder(path), self._states, self._summary)
+
+    def close(self) -> None:
+        """Free the vectors, the tables and the communicators; the attributes stay."""
+        self._states = []
+        self._runtime.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Result(energies={self.energies.tolist()}, converged={self.converged})"
+
+
+def load_result(path: str | os.PathLike[str], **operator_options: Unpack[Keywords]) -> Result:
+    """Open what `Result.save` or a checkpoint wrote. Collective."""
+    runtime = Runtime(operator_options)
+    with runtime.closing_on_error(), runtime.active():
+        saved = open_states(runtime.team, as_folder(path))
+        states = load_states(runtime, saved)
+    longest = max(state.storage.dimension for state in states)
+    record = states[0].storage.tiling.record() | {"amplitudes_held": longest}
+    return Result(Solution(states, saved.summary, record))

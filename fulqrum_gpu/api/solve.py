@@ -1,0 +1,145 @@
+"""The lowest eigenstates in one call."""
+
+import os
+import signal
+import warnings
+from collections.abc import Sequence
+from typing import Unpack
+
+import numpy as np
+
+from fulqrum_gpu.api.result import Result
+from fulqrum_gpu.formats.fulqrum import as_problem
+from fulqrum_gpu.formats.states import as_folder, holds_nothing
+from fulqrum_gpu.methods.guess import Guess
+from fulqrum_gpu.methods.lowest import Solution, lowest_states
+from fulqrum_gpu.methods.progress import catching_signals
+from fulqrum_gpu.methods.saving import open_states
+from fulqrum_gpu.methods.settings import Irrep, Settings
+from fulqrum_gpu.parallel.options import Keywords
+from fulqrum_gpu.parallel.runtime import Runtime
+
+_SPIN_TOLERANCE = 0.01
+FolderPath = str | os.PathLike[str]
+
+
+def solve(
+    hamiltonian: object,
+    alpha_strs: object = None,
+    beta_strs: object = None,
+    *,
+    nroots: int = 1,
+    tol: float = 1e-5,
+    spin_sq: float | None = None,
+    spin_shift: float = 0.1,
+    irrep: Irrep | None = None,
+    orbsym: Sequence[int] | np.ndarray | None = None,
+    max_matvecs: int | None = None,
+    solver: str = "auto",
+    guess: Result | FolderPath | None = None,
+    checkpoint: FolderPath | None = None,
+    checkpoint_interval: float | None = None,
+    **operator_options: Unpack[Keywords],
+) -> Result:
+    """Find the `nroots` lowest states on the product of the strings. Collective.
+
+    Args:
+        hamiltonian: a MolecularHamiltonian, or a fulqrum SubspaceHamiltonian.
+        alpha_strs, beta_strs: no strings means full CI, or the subspace of a fulqrum operator. No
+            beta strings means the alpha ones.
+        tol: the residual norm that every root must reach. A result that has not is returned with
+            `converged` False and a RuntimeWarning.
+        spin_sq: S(S+1) to aim for, with the penalty spin_shift (S^2 - spin_sq) for the lowest spin
+            that the electron counts allow, else spin_shift (S^2 - spin_sq)^2. Residuals are those
+            of the penalised operator, and energies are <H>.
+        irrep: None for the lowest states of any symmetry. Else an integer in the numbering of
+            `orbsym`, or a determinant (alpha string, beta string) whose symmetry is meant.
+        orbsym: an integer from 0 for each orbital, with products by XOR; refused if the integrals
+            break it. By default `hamiltonian.orbsym`, else the labels found from the integrals.
+        max_matvecs: a cap on the products; the check of each root by one is always made.
+        solver: auto, primme or davidson.
+        guess: an earlier result or the path of a saved one, on any strings and integrals.
+        checkpoint: a folder to resume from if it exists, and to write at intervals, on SIGUSR1, on
+            SIGTERM (which then raises SystemExit) and at the end.
+        checkpoint_interval: seconds; by default a minute, or longer where checkpoints are costly.
+        operator_options: keywords of TileGPUResidentHamiltonian.
+    """
+    settings = Settings(
+        nroots=nroots,
+        tol=tol,
+        spin_sq=spin_sq,
+        spin_shift=spin_shift,
+        irrep=irrep,
+        orbsym=orbsym,
+        max_matvecs=max_matvecs,
+        solver=solver,
+        checkpoint_interval=checkpoint_interval,
+    )
+    strings = alpha_strs, beta_strs
+    solution = solve_on_new_runtime(
+        hamiltonian, strings, settings, guess, checkpoint, operator_options
+    )
+    result = Result(solution)
+    if solution.terminated:
+        result.close()
+        raise SystemExit(128 + signal.SIGTERM)
+    return result
+
+
+def solve_on_new_runtime(
+    hamiltonian: object,
+    strings: tuple[object, object],
+    settings: Settings,
+    guess: Result | FolderPath | None,
+    checkpoint: FolderPath | None,
+    keywords: Keywords,
+) -> Solution:
+    """Collective. From arguments as users give them; the caller owns the solution's runtime."""
+    with catching_signals(checkpoint is not None):
+        runtime = Runtime(keywords)
+        with runtime.closing_on_error(), runtime.active():
+            integrals, checked = as_problem(hamiltonian, *strings)
+            given = {"guesses": guess is not None, "checkpoints": checkpoint is not None}
+            runtime.team.require_same(given)
+            folder = None if checkpoint is None else as_folder(checkpoint)
+            resuming = folder is not None and not runtime.team.broadcast(holds_nothing(folder))
+            start = None if guess is None or resuming else _opened(runtime, guess)
+            solution = lowest_states(
+                runtime, integrals, checked, settings, guess=start, checkpoint=folder
+            )
+            warn_of_misses(solution, settings)
+    return solution
+
+
+def _opened(runtime: Runtime, guess: Result | FolderPath) -> Guess:
+    if isinstance(guess, Result):
+        return guess._as_guess()
+    return Guess.of_saved(open_states(runtime.team, as_folder(guess)))
+
+
+def warn_of_misses(solution: Solution, settings: Settings) -> None:
+    """Warn if the solve has not converged, or has missed its spin."""
+    summary = solution.summary
+    if solution.why_not is not None:
+        warnings.warn(
+            f"not converged: {solution.why_not}. The residual norm is "
+            f"{max(summary.residual_norms):.2e} and the tolerance {settings.tol:g}; the result is "
+            "the best so far",
+            RuntimeWarning,
+            stacklevel=4,
+        )
+    if settings.spin_sq is None:
+        return
+    missed = [
+        f"{found:.4g} for root {root}"
+        for root, found in enumerate(summary.spin_square)
+        if abs(found - settings.spin_sq) > _SPIN_TOLERANCE
+    ]
+    if missed:
+        warnings.warn(
+            f"the spin target S^2 = {settings.spin_sq:g} was missed: S^2 is {', '.join(missed)}. "
+            "The strings may not span that spin, or spin_shift may be too small to lift the other "
+            "spins",
+            RuntimeWarning,
+            stacklevel=4,
+        )

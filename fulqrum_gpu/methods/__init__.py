@@ -1,0 +1,1 @@
+"""Finding the lowest states: sectors, P-space, starts, the search, and checkpoints."""

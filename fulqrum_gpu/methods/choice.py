@@ -1,0 +1,117 @@
+"""Which solver runs, where its basis lives, and how large that is."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from fulqrum_gpu.devices.base import DOUBLE
+from fulqrum_gpu.eigen.davidson import davidson_vectors, run_davidson
+from fulqrum_gpu.eigen.primme import primme_status, primme_vectors, run_primme, run_primme_on_host
+from fulqrum_gpu.eigen.primme.device import INDEX_LIMIT
+from fulqrum_gpu.eigen.problem import Eigensolver
+from fulqrum_gpu.log import size_text
+from fulqrum_gpu.methods.pspace import too_small_to_iterate
+from fulqrum_gpu.methods.sector import Sector
+from fulqrum_gpu.methods.settings import Settings
+from fulqrum_gpu.model.memory import available_host_bytes
+from fulqrum_gpu.operators.plan import DoesNotFit
+
+_BASIS = 12  # for one root; a larger one saves few products and lengthens every vector pass
+_LEAST_PRIMME_BASIS = 4
+
+
+@dataclass(frozen=True)
+class Choice:
+    """`run` is None where the P-spaces are the whole answer."""
+
+    solver: str  # primme, davidson or direct
+    reason: str
+    basis: int
+    vectors: float  # held on the device at the peak
+    run: Eigensolver | None
+
+
+def largest_basis(nroots: int) -> int:
+    """The basis that a solver gets where memory is no limit."""
+    return _BASIS + 4 * (nroots - 1)
+
+
+class _Room:
+    """What the longest vectors of a solve leave room for. All methods are collective."""
+
+    def __init__(self, sectors: list[Sector], nroots: int, spare_vectors: int) -> None:
+        largest = max(sectors, key=lambda sector: sector.storage.dimension)
+        self.runtime = largest.storage.runtime
+        self.on_gpu = self.runtime.device.name == "gpu"
+        self.nroots = nroots
+        self.size = max(sector.storage.size for sector in sectors)
+        self.vector_bytes = DOUBLE.itemsize * self.size
+        pending = largest.hamiltonian.operator.pending_bytes() + spare_vectors * self.vector_bytes
+        self.free = self.runtime.measure_memory() - pending
+        self._most = min(largest_basis(nroots), largest.storage.dimension - 1)
+
+    def basis(self, vectors: Callable[[int], float], least: int, room: float) -> int:
+        """The largest basis that fits on every rank, or 0."""
+        sizes = range(max(least, self._most), least - 1, -1)
+        fitting = (size for size in sizes if self.vector_bytes * vectors(size) <= room)
+        return min(self.runtime.team.gather(next(fitting, 0)))
+
+    def primme(self, reason: str, *, on_host: bool) -> Choice | str:
+        """PRIMME's place, or why it has none. `on_host` keeps its basis there beside a GPU."""
+        team, nroots, n = self.runtime.team, self.nroots, self.size
+        gpu = self.on_gpu and not on_host
+        too_long = "PRIMME indexes a block in 32 bits" if n >= INDEX_LIMIT else None
+        if obstacle := next(filter(None, team.gather(primme_status(gpu) or too_long)), None):
+            return obstacle
+        room: float = self.free
+        if on_host:
+            room = available_host_bytes() / max(map(len, self.runtime.placement.nodes))
+        least = nroots - 1 + _LEAST_PRIMME_BASIS
+        basis = self.basis(lambda size: primme_vectors(nroots, size, n, gpu), least, room)
+        if not basis:
+            return f"PRIMME's basis does not fit in the {size_text(min(team.gather(room)))} left"
+        if on_host:
+            reason += "; its basis is on the host"
+            return Choice("primme", reason, basis, nroots + 2, run_primme_on_host)
+        return Choice("primme", reason, basis, primme_vectors(nroots, basis, n, gpu), run_primme)
+
+    def davidson(self, reason: str) -> Choice:
+        """Davidson's place, which is the last resort."""
+        basis = self.basis(davidson_vectors, self.nroots + 2, self.free)
+        if not basis:
+            need = max(self.runtime.team.gather(self.vector_bytes)) * davidson_vectors(
+                self.nroots + 2
+            )
+            raise DoesNotFit(
+                f"the solver needs {size_text(need)} ({need} bytes) on the fullest rank, more than "
+                "is left beside the operator; use more ranks"
+            )
+        return Choice("davidson", reason, basis, davidson_vectors(basis), run_davidson)
+
+
+def choose_solver(sectors: list[Sector], settings: Settings, spare_vectors: int) -> Choice:
+    """Collective. A product holds `spare_vectors` beside its input and output."""
+    wanted, nroots = settings.solver, settings.nroots
+    room = _Room(sectors, nroots, spare_vectors)
+    if settings.gpu_basis and not room.on_gpu:
+        raise ValueError(
+            "the solver's basis cannot be on a GPU (--gpu-eigsh 1): the device is the CPU"
+        )
+    on_host = room.on_gpu and settings.gpu_basis is False
+    if on_host and wanted == "davidson":
+        raise ValueError("Davidson keeps its basis on the GPU; only PRIMME takes --gpu-eigsh 0")
+    tiny = all(too_small_to_iterate(sector.storage.dimension, nroots) for sector in sectors)
+    if all(sector.complete for sector in sectors) and (wanted == "auto" or tiny):
+        return Choice("direct", "the space is small enough for a dense solve", 0, nroots + 1, None)
+    if wanted == "davidson":
+        return room.davidson("asked for")
+    reason = "its basis fits beside the operator" if wanted == "auto" else "asked for"
+    found = room.primme(reason, on_host=on_host)
+    if isinstance(found, Choice):
+        return found
+    if wanted == "primme" and room.on_gpu and settings.gpu_basis is None:
+        second = room.primme(reason, on_host=True)
+        if isinstance(second, Choice):
+            return replace(second, reason=f"{second.reason}, because {found}")
+    if wanted == "primme" or on_host:
+        raise ValueError(f"PRIMME cannot run: {found}")
+    return room.davidson(f"not PRIMME, because {found}")

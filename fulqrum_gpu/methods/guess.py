@@ -1,0 +1,84 @@
+"""Earlier states as a start: a result, a saved one, or this solve's own checkpoint."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+import numpy as np
+
+from fulqrum_gpu.formats.states import Chunk, Identity, SavedStates, Summary, holds_nothing
+from fulqrum_gpu.methods.problem import Problem
+from fulqrum_gpu.methods.saving import open_states, require_savable
+from fulqrum_gpu.model.orbsym import string_irreps
+from fulqrum_gpu.model.strings import StringSet
+from fulqrum_gpu.parallel.distribution import Sign
+from fulqrum_gpu.parallel.team import Team
+from fulqrum_gpu.spaces.addresses import group_weights
+from fulqrum_gpu.spaces.subspace import Strings, Subspace
+
+
+@dataclass(frozen=True)
+class Guess:
+    """States on any strings. `chunks(root)` gives all of one, and may be collective."""
+
+    strings: Strings
+    nroots: int
+    chunks: Callable[[int], Iterable[Chunk]]
+    summary: Summary | None = None  # None where nothing is known of them
+
+    @classmethod
+    def of_saved(cls, saved: SavedStates) -> "Guess":
+        """From an opened folder."""
+        return cls(saved.strings(), saved.nroots, saved.chunks, saved.summary)
+
+    def require_fit(self, subspace: Subspace) -> None:
+        """Refuse a guess with other orbitals or electrons."""
+        theirs, ours = (
+            f"({a.nelec}, {b.nelec}) electrons in {a.norb} orbitals"
+            for a, b in (self.strings, subspace.strings)
+        )
+        if theirs != ours:
+            raise ValueError(f"the guess has {theirs}, but the problem has {ours}")
+
+    def differences(self, problem: Problem) -> list[str]:
+        """What sets this guess's problem apart from the given one."""
+        ours = problem.identity()
+        theirs = self.summary.identity if self.summary else Identity("unknown", None, None)
+        names = [f.name for f in fields(ours) if getattr(ours, f.name) != getattr(theirs, f.name)]
+        if not all(map(StringSet.same_as, self.strings, problem.subspace.strings)):
+            names.append("strings")
+        return [name.replace("_", " ") for name in names]
+
+    def sign(self, root: int) -> Sign | None:
+        """That of C = sign C^T, if it is known."""
+        return self.summary.signs[root] if self.summary else None
+
+    def irrep_weights(self, root: int, subspace: Subspace) -> dict[int, float]:
+        """A bound on the state's squared norm in each irrep of the subspace's labels."""
+        if self.summary is not None and self.summary.orbsym == subspace.orbsym.tolist():
+            return {self.summary.irreps[root]: 1.0}
+        (of_alpha, alpha_groups), (of_beta, beta_groups) = (
+            np.unique(string_irreps(spin.occupations(), subspace.orbsym), return_inverse=True)
+            for spin in self.strings
+        )
+        blocks = group_weights(self.chunks(root), alpha_groups, beta_groups)
+        products = of_beta[:, None] ^ of_alpha
+        return {int(irrep): float(blocks[products == irrep].sum()) for irrep in np.unique(products)}
+
+
+def open_checkpoint(team: Team, folder: Path, problem: Problem) -> Guess | None:
+    """Collective. The states to resume from, if there are any yet."""
+    if team.broadcast(holds_nothing(folder)):
+        require_savable(team, folder)
+        return None
+    guess = Guess.of_saved(open_states(team, folder))
+    differences = guess.differences(problem)
+    if guess.nroots != problem.settings.nroots:
+        differences.append("number of roots")
+    if differences:
+        raise ValueError(
+            f"the checkpoint {folder} belongs to another problem: it differs in its "
+            f"{' and '.join(differences)}. Choose another path, or start from it as a guess"
+        )
+    require_savable(team, folder)
+    return guess

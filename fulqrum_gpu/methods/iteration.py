@@ -1,0 +1,233 @@
+"""Running the chosen solver to an honest end, with checkpoints on the way."""
+
+import time
+from pathlib import Path
+from typing import Literal, NamedTuple, TypedDict
+
+from fulqrum_gpu.eigen.problem import Goal
+from fulqrum_gpu.formats.states import Summary
+from fulqrum_gpu.log import log
+from fulqrum_gpu.methods import search
+from fulqrum_gpu.methods.choice import Choice, largest_basis
+from fulqrum_gpu.methods.penalty import Measure
+from fulqrum_gpu.methods.problem import Problem
+from fulqrum_gpu.methods.progress import Progress
+from fulqrum_gpu.methods.pspace import too_small_to_iterate
+from fulqrum_gpu.methods.saving import save_states
+from fulqrum_gpu.methods.screen import Screen
+from fulqrum_gpu.methods.sector import Sector
+from fulqrum_gpu.spaces.state import State
+
+_RETRIES = 2  # of a solve whose own residuals passed and whose true ones did not
+_UNSEARCHED = "a lower state may exist, as the search for one ran out of products or was stopped"
+
+
+class Root(NamedTuple):
+    """One of a sector's."""
+
+    sector: Sector
+    state: State
+    measure: Measure
+
+
+class Search(TypedDict):
+    """The search of one sector, in a result's record."""
+
+    irrep: int
+    sign: int | None
+    strings: Literal["best quarter", "all"]
+    products: int
+    found: bool
+
+
+class Iteration:
+    """The sectors hold their starts before `run`, and the roots after it. All is collective.
+
+    Freed memory is released between phases: a small array cut from a cached basis would pin it.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        sectors: list[Sector],
+        choice: Choice,
+        progress: Progress,
+        checkpoint: Path | None,
+    ) -> None:
+        self._problem = problem
+        self._settings = problem.settings
+        self._sectors = sectors
+        self._choice = choice
+        self._progress = progress
+        self._checkpoint = checkpoint
+        self._runtime = sectors[0].storage.runtime
+        self._tally = sectors[0].tally
+        self.searches: list[Search] = []
+        #: The stored numbers, over all ranks, of the longest vector so far.
+        self.longest = max(sector.storage.dimension for sector in sectors if sector.count)
+
+    def run(self, *, searching: bool) -> str | None:
+        """Why the result has not converged, or None."""
+        screen = Screen(self._sectors)
+        if searching:
+            screen.begin_tables()
+        while True:
+            for sector in self._sectors:
+                if not sector.converged(self._settings.tol) and (why := self._converge(sector)):
+                    return why
+            missed = self._search(screen) if searching else False
+            if missed is None:
+                self._save(converged=False)
+                return _UNSEARCHED
+            if not missed:
+                self._save(converged=True)
+                return None
+
+    def roots(self) -> list[Root]:
+        """In ascending order of their values with the penalty."""
+        roots = [
+            Root(sector, State(sector.storage, x), measure)
+            for sector in self._sectors
+            for measure, x in zip(sector.measured(), sector.vectors, strict=True)
+        ]
+        return sorted(roots, key=lambda root: root.measure.value)
+
+    def summary(self, *, converged: bool) -> Summary:
+        """Of the roots as they stand."""
+        roots = self.roots()
+        return Summary(
+            identity=self._problem.identity(),
+            energies=[root.measure.energy for root in roots],
+            residual_norms=[root.measure.residual_norm for root in roots],
+            spin_square=[root.measure.spin_square for root in roots],
+            irreps=[root.sector.key.irrep for root in roots],
+            signs=[root.sector.key.sign for root in roots],
+            orbsym=self._problem.symmetry.orbsym.tolist(),
+            converged=converged,
+            searched=converged,
+            matvecs=self._tally.matvecs,
+            solver=self._choice.solver,
+        )
+
+    def _left(self) -> int | None:
+        """The products that the cap leaves, less those that check the result."""
+        cap = self._settings.max_matvecs
+        return None if cap is None else cap - self._tally.matvecs - self._settings.nroots
+
+    def _allows(self, share: float) -> bool:
+        cap = self._settings.max_matvecs
+        within = cap is None or self._tally.counted + share <= cap - self._settings.nroots + 1e-9
+        return within and not self._progress.terminated()
+
+    def _converge(self, sector: Sector) -> str | None:
+        """Why its roots have not converged, or None."""
+        progress, device = self._progress, self._runtime.device
+        progress.turn_to(sum(other.count for other in self._sectors[: self._sectors.index(sector)]))
+        retries = 0
+        write_seconds = 0.0
+        while True:
+            progress.restart(write_seconds)
+            with device.lanes.phase(self._choice.solver):
+                passed = self._run_solver(sector)
+            device.release()
+            with device.lanes.phase("check"):
+                sector.measured()
+            if sector.converged(self._settings.tol):
+                return None
+            write_seconds = self._save(converged=False)
+            retries += passed
+            stopped = progress.pause in ("SIGTERM", "stall") or retries > _RETRIES
+            if stopped or not (passed or progress.pause == "checkpoint"):
+                break
+        if progress.pause == "SIGTERM":
+            return "SIGTERM arrived"
+        if (left := self._left()) is not None and left <= sector.count:
+            return f"the limit of {self._settings.max_matvecs} products (max_matvecs) was reached"
+        return "the solver stalled, perhaps at the limit of double precision"
+
+    def _run_solver(self, sector: Sector) -> bool:
+        """Run it until it stops, if it can run; say whether its own residuals have passed."""
+        count, dimension, left = sector.count, sector.storage.dimension, self._left()
+        exact = sector.complete and too_small_to_iterate(dimension, count)
+        if self._choice.run is None or exact or (left is not None and left <= count):
+            return False
+        # The other sectors' roots take some of the room.
+        basis = min(self._choice.basis - self._settings.nroots + count, largest_basis(count))
+        basis = max(count + 2, min(basis, dimension - 1))
+        goal = Goal(count, self._settings.tol, basis, left, self._progress)
+        problem = sector.eigenproblem()
+        self._runtime.device.release()
+        ritz = self._choice.run(problem, sector.give_up_vectors, goal)
+        sector.replace(ritz.vectors)
+        return ritz.converged
+
+    def _search(self, screen: Screen) -> bool | None:
+        """Whether a missed state has replaced the highest root; None if that stays open."""
+        roots = search.Roots.of(self._sectors, self._settings.tol)
+        waiting = [sector for sector in self._sectors if not sector.searched]
+        # The likeliest first, since whatever it finds lowers the level for the others.
+        waiting.sort(key=lambda sector: sector.next_level(sector.count))
+        saved = False
+        for sector in waiting:
+            if sector.complete:
+                outcome = search.look_up(sector, roots.level)
+            elif (depth := roots.depth(sector)) is not None:
+                if not saved:
+                    self._save(converged=False)
+                    saved = True
+                with self._runtime.device.lanes.phase("search"):
+                    outcome = self._search_sector(screen, sector, roots, depth)
+            else:
+                continue
+            if not outcome.finished:
+                return None
+            if outcome.missed is not None:
+                self.roots()[-1].sector.drop_highest()
+                sector.add(outcome.missed)
+                return True
+            sector.searched = True  # and stays so, since the highest root only ever falls
+        return False
+
+    def _search_sector(
+        self, screen: Screen, sector: Sector, roots: search.Roots, depth: float
+    ) -> search.Outcome:
+        before = self._tally.products
+        outcome = search.Outcome(None, True)
+        cleared = screen.clears(sector, roots, depth, self._allows)
+        if not cleared:
+            self._runtime.device.release()
+            self.longest = max(self.longest, sector.storage.dimension)
+            outcome = search.search_below(sector, roots.level, depth, self._allows)
+        record = Search(
+            irrep=sector.key.irrep,
+            sign=sector.key.sign,
+            strings="best quarter" if cleared else "all",
+            products=self._tally.products - before,
+            found=outcome.missed is not None,
+        )
+        self.searches.append(record)
+        if self._runtime.team.rank == 0 and outcome.finished:
+            verdict = "a lower state" if record["found"] else "no lower state"
+            strings = "the best quarter of the strings" if cleared else "all strings"
+            log.info(
+                "%s: %s, in %d products on %s", sector.key, verdict, record["products"], strings
+            )
+        return outcome
+
+    def _save(self, *, converged: bool) -> float:
+        """Write the checkpoint, if there is one, and give the seconds taken."""
+        if self._checkpoint is None:
+            return 0.0
+        speaks, began = self._runtime.team.rank == 0, time.monotonic()
+        states = [root.state for root in self.roots()]
+        try:
+            with self._runtime.device.lanes.phase("checkpoint"):
+                save_states(self._checkpoint, states, self.summary(converged=converged))
+        except OSError as error:  # a full disk should not cost the solve too
+            if speaks:
+                text = "checkpoint %s was not written, and the last good one stands: %s"
+                log.warning(text, self._checkpoint, error)
+        else:
+            if speaks:
+                log.info("checkpoint written to %s", self._checkpoint)
+        return time.monotonic() - began

@@ -1,0 +1,204 @@
+"""The lowest states of a Hamiltonian on some strings: the one solve that every front end calls."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from fulqrum_gpu.eigen.primme import primme_status
+from fulqrum_gpu.eigen.primme.device import DeviceSpace
+from fulqrum_gpu.formats.states import Summary
+from fulqrum_gpu.log import log, size_text
+from fulqrum_gpu.methods.choice import Choice, choose_solver
+from fulqrum_gpu.methods.guess import Guess, open_checkpoint
+from fulqrum_gpu.methods.iteration import Iteration
+from fulqrum_gpu.methods.penalty import Tally
+from fulqrum_gpu.methods.problem import Problem, pose
+from fulqrum_gpu.methods.progress import Progress, catching_signals
+from fulqrum_gpu.methods.pspace import solve_pspaces
+from fulqrum_gpu.methods.sector import Sector
+from fulqrum_gpu.methods.settings import Settings
+from fulqrum_gpu.methods.start import complete_starts, take_guess, warm_amplitude
+from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
+from fulqrum_gpu.operators.operator import Operator
+from fulqrum_gpu.operators.plan import log_tiling, plan_tiling
+from fulqrum_gpu.operators.spin import begin_spin_tables
+from fulqrum_gpu.operators.terms import HamiltonianTerms, require_same_problem
+from fulqrum_gpu.parallel.runtime import Runtime, Stopwatch
+from fulqrum_gpu.spaces.state import State
+from fulqrum_gpu.spaces.storage import Storage
+from fulqrum_gpu.spaces.subspace import Strings
+from fulqrum_gpu.spaces.tiling import Tiling
+
+_PRELOAD_DIMENSION = 1 << 22  # smaller problems have their tables too soon to hide anything
+
+
+@dataclass(frozen=True)
+class Solution:
+    """The roots in ascending order, left on the devices."""
+
+    states: list[State]
+    summary: Summary
+    record: dict[str, object]  # the settings, the choices and the timings; safe for JSON
+    why_not: str | None = None  # why it has not converged
+    terminated: bool = False  # whether SIGTERM arrived meanwhile
+
+
+def lowest_states(
+    runtime: Runtime,
+    hamiltonian: MolecularHamiltonian,
+    strings: Strings,
+    settings: Settings,
+    *,
+    guess: Guess | None = None,
+    checkpoint: Path | None = None,
+    earlier: Tiling | None = None,
+) -> Solution:
+    """Collective, within `runtime.active()`.
+
+    `earlier` is a tiling of the same strings on this runtime. Its links and layout are kept if the
+    orbitals' labels are still the same.
+    """
+    seconds = Stopwatch()
+    with catching_signals(checkpoint is not None) as signals:
+        with seconds.timing("setup"):
+            problem = _posed(runtime, hamiltonian, strings, settings, earlier)
+            guess = _chosen_guess(runtime, problem, guess, checkpoint)
+            operator = _set_up(runtime, problem, earlier)
+        seconds["setup"] += sum(runtime.seconds.values())
+        runtime.seconds.clear()  # only a runtime's first solve has waited for it
+        log_tiling(operator.terms.tiling, seconds["setup"])
+        tally = Tally()
+        watched = signals if checkpoint else None
+        progress = Progress(
+            runtime.team, tally, settings.tol, watched, settings.checkpoint_interval
+        )
+        with seconds.timing("solver"), runtime.limiting_blas(operator.source.size):
+            sectors = _sectors(problem, operator, tally)
+            choice = choose_solver(sectors, settings, problem.spare_vectors)
+            _log_choices(operator, problem, choice)
+            with runtime.device.lanes.phase("start"):
+                searching = _start(problem, sectors, guess)
+            iteration = Iteration(problem, sectors, choice, progress, checkpoint)
+            why_not = iteration.run(searching=searching)
+            states = [root.state for root in iteration.roots()]
+        terminated = progress.terminated()
+    packing, why_packing = problem.packing()
+    tiling = operator.terms.tiling
+    reasons = {
+        "solver": choice.reason,
+        "alpha_beta_symmetry": why_packing,
+        "orbsym": problem.symmetry.reason,
+    }
+    record = tiling.record() | operator.terms.record()
+    record |= {
+        "reasons": tiling.reasons() | reasons,
+        "solver": choice.solver,
+        "basis": choice.basis,
+        "alpha_beta_symmetry": packing,
+        "amplitudes_held": iteration.longest,
+        "amplitudes_by_rank": runtime.team.gather(max(state.storage.size for state in states)),
+        "predicted_bytes": operator.memory(choice.vectors + problem.spare_vectors),
+        "seconds": {**seconds, "products": tally.seconds},
+        "iterations": progress.history,
+        "searches": iteration.searches,
+    }
+    summary = iteration.summary(converged=why_not is None)
+    operator.terms.tables.clear()
+    runtime.device.release()
+    return Solution(states, summary, record, why_not, terminated)
+
+
+def _posed(
+    runtime: Runtime,
+    hamiltonian: MolecularHamiltonian,
+    strings: Strings,
+    settings: Settings,
+    earlier: Tiling | None,
+) -> Problem:
+    team, threshold = runtime.team, runtime.options.config.symmetry_threshold
+    require_same_problem(team, hamiltonian, strings)
+    subspace = earlier.subspace if earlier else None
+    problem = pose(hamiltonian, strings, settings, threshold, runtime.workers, subspace)
+    symmetry = {"irrep": problem.symmetry.irrep, "orbsym": problem.symmetry.orbsym.tolist()}
+    team.require_same({f"values of {k}": v for k, v in (asdict(settings) | symmetry).items()})
+    return problem
+
+
+def _chosen_guess(
+    runtime: Runtime, problem: Problem, guess: Guess | None, checkpoint: Path | None
+) -> Guess | None:
+    """A checkpoint's states take the place of the guess."""
+    runtime.team.require_same({"numbers of starting states": guess.nroots if guess else 0})
+    if checkpoint is None and problem.settings.checkpoint_interval is not None:
+        raise ValueError("checkpoint_interval was given without a checkpoint")
+    if checkpoint is not None and (resumed := open_checkpoint(runtime.team, checkpoint, problem)):
+        if runtime.team.rank == 0:
+            log.info("resuming from %s", checkpoint)
+        return resumed
+    if guess is not None:
+        guess.require_fit(problem.subspace)
+    return guess
+
+
+def _set_up(runtime: Runtime, problem: Problem, earlier: Tiling | None) -> Operator:
+    """H in the largest sector, whose tables serve the others too."""
+    lanes, settings = runtime.device.lanes, problem.settings
+    with runtime.team.together(), lanes.phase("plan"):
+        kept = earlier is not None and earlier.subspace is problem.subspace
+        tiling = earlier if earlier and kept else plan_tiling(runtime, problem.demand())
+    with runtime.team.together(), lanes.phase("tables"):
+        terms = HamiltonianTerms(tiling, problem.hamiltonian, problem.symmetry.found)
+        operator = Operator(terms, Storage(tiling, *problem.largest))
+        operator.begin_tables()
+        if problem.hamiltonian.restricted:
+            begin_spin_tables(operator.source)
+        if problem.subspace.dimension >= _PRELOAD_DIMENSION:
+            terms.preload()
+            primme_on_gpu = settings.solver != "davidson" and settings.gpu_basis is not False
+            if runtime.device.name == "gpu" and primme_on_gpu and primme_status(gpu=True) is None:
+                DeviceSpace().preload()
+        terms.tables.finish()
+    return operator
+
+
+def _sectors(problem: Problem, operator: Operator, tally: Tally) -> list[Sector]:
+    terms, tiling = operator.terms, operator.terms.tiling
+    with tiling.runtime.device.lanes.phase("P-space"):
+        spectra, scale = solve_pspaces(problem, terms)
+    sectors = []
+    for key, dimension in problem.sectors.items():
+        storage = operator.source if key == problem.largest else Storage(tiling, *key)
+        of_sign = sum(size for other, size in problem.sectors.items() if other.sign == key.sign)
+        share = dimension / of_sign
+        sectors.append(Sector(storage, terms, spectra[key], scale, problem.penalty, tally, share))
+    return sectors
+
+
+def _start(problem: Problem, sectors: list[Sector], guess: Guess | None) -> bool:
+    """Give the sectors their starts, and say whether a search for missed states must follow."""
+    settings = problem.settings
+    if guess is not None and not all(sector.complete for sector in sectors):
+        take_guess(sectors, guess, settings.nroots)
+    # States of this very problem have been through the guard already.
+    same_problem = guess is not None and not guess.differences(problem)
+    searched = guess is not None and guess.summary is not None and guess.summary.searched
+    all_taken = sum(sector.count for sector in sectors) == settings.nroots
+    admixture = warm_amplitude(settings.tol) if settings.guarded and not same_problem else 0.0
+    complete_starts(sectors, settings.nroots, admixture)
+    return settings.guarded and not (same_problem and searched and all_taken)
+
+
+def _log_choices(operator: Operator, problem: Problem, choice: Choice) -> None:
+    storage, symmetry = operator.source, problem.symmetry
+    rank = storage.runtime.team.rank
+    memory = operator.memory(choice.vectors + problem.spare_vectors)
+    listed = ", ".join(f"{name} {size_text(n)}" for name, n in memory.items())
+    log.debug("rank %d: %d amplitudes; %s", rank, storage.size, listed)
+    if rank:
+        return
+    if symmetry.orbsym.any():
+        log.info("orbsym: %s (%s)", ",".join(map(str, symmetry.orbsym)), symmetry.reason)
+    if storage.sign is not None:
+        log.info("alpha-beta symmetry: %s (%s)", *problem.packing())
+    log.info("%d sector(s), of up to %s amplitudes", len(problem.sectors), f"{storage.dimension:,}")
+    basis = f", basis {choice.basis}" if choice.basis else ""
+    log.info("solver: %s%s (%s)", choice.solver, basis, choice.reason)

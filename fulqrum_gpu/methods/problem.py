@@ -1,0 +1,129 @@
+"""A solve's problem, checked and divided into sectors. It needs no device."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fulqrum_gpu.eigen.davidson import davidson_vectors
+from fulqrum_gpu.formats.states import Identity
+from fulqrum_gpu.methods.penalty import Penalty
+from fulqrum_gpu.methods.settings import Settings
+from fulqrum_gpu.methods.symmetry import Symmetry, choose_symmetry
+from fulqrum_gpu.model.checks import is_integer
+from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
+from fulqrum_gpu.operators.plan import Demand
+from fulqrum_gpu.parallel.distribution import Sign
+from fulqrum_gpu.spaces.subspace import Strings, Subspace
+from fulqrum_gpu.tables.workers import Workers
+
+
+class SectorKey(NamedTuple):
+    """What H keeps: the irrep, and where the spins are alike the sign of C = sign C^T."""
+
+    irrep: int
+    sign: Sign | None
+
+    def __str__(self) -> str:
+        return f"irrep {self.irrep}" + (f", sign {self.sign:+d}" if self.sign else "")
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """`sectors` are those in which the roots may lie, with their dimensions; none is empty."""
+
+    hamiltonian: MolecularHamiltonian
+    subspace: Subspace
+    settings: Settings
+    symmetry: Symmetry
+    penalty: Penalty | None
+    sectors: dict[SectorKey, int]
+
+    @property
+    def largest(self) -> SectorKey:
+        """The sector with the longest vectors."""
+        return max(self.sectors, key=self.sectors.__getitem__)
+
+    @property
+    def spare_vectors(self) -> int:
+        """What a product holds beside its input and output."""
+        return int(self.penalty is not None and self.penalty.squared)
+
+    def demand(self) -> Demand:
+        """What the leanest solver needs, if all roots lie in the largest sector."""
+        return Demand(
+            subspace=self.subspace,
+            pattern=self.subspace.pattern(*self.largest),
+            vectors=davidson_vectors(self.settings.nroots + 2) + self.spare_vectors,
+            found=self.symmetry.found,
+            integral_bytes=self.hamiltonian.eri_pairs[1].nbytes,
+        )
+
+    def identity(self) -> Identity:
+        """What a checkpoint of it must agree on, beside the strings."""
+        penalty, symmetry = self.penalty, self.symmetry
+        spin = irrep = None
+        if penalty is not None:
+            spin = {"spin_sq": penalty.value, "spin_shift": penalty.shift}
+        if symmetry.irrep is not None:
+            irrep = {"irrep": symmetry.irrep, "orbsym": symmetry.orbsym.tolist()}
+        return Identity(self.hamiltonian.digest(), spin, irrep)
+
+    def packing(self) -> tuple[str, str]:
+        """What is made of alpha-beta symmetry, and why."""
+        signs = sorted({sign for _, sign in self.sectors if sign}, reverse=True)
+        if not signs:
+            return "unused", "the two spins differ in their strings or integrals"
+        listed = " and ".join(f"{sign:+d}" for sign in signs)
+        return f"packed, sign {listed}", "the two spins are alike"
+
+
+def pose(
+    hamiltonian: MolecularHamiltonian,
+    strings: Strings,
+    settings: Settings,
+    threshold: float,
+    workers: Workers,
+    earlier: Subspace | None = None,
+) -> Problem:
+    """Check the settings and find the sectors.
+
+    `earlier` is a subspace of the same strings, whose links are kept if its labels still hold.
+    """
+    settings.check(len(strings[0]) * len(strings[1]))
+    symmetry = choose_symmetry(hamiltonian, strings, settings, threshold)
+    if earlier is not None and np.array_equal(earlier.orbsym, symmetry.orbsym):
+        subspace = earlier
+    else:
+        subspace = Subspace(strings, symmetry.orbsym, workers)
+    penalty = None
+    if settings.spin_sq is not None:
+        penalty = Penalty.checked(
+            settings.spin_sq, settings.spin_shift, hamiltonian, subspace.nelec
+        )
+    irreps = subspace.irreps if symmetry.irrep is None else [symmetry.irrep]
+    packed = subspace.square and hamiltonian.restricted
+    signs: tuple[Sign | None, ...] = (1, -1) if packed else (None,)
+    keys = [SectorKey(irrep, sign) for irrep in irreps for sign in signs]
+    sectors = {key: size for key in keys if (size := subspace.pattern(*key).dimension)}
+    _require_room(sum(sectors.values()), settings, symmetry, subspace)
+    if penalty is not None:
+        of_spin = {key: size for key, size in sectors.items() if key.sign == penalty.sign}
+        if sum(of_spin.values()) >= settings.nroots:
+            sectors = of_spin
+    return Problem(hamiltonian, subspace, settings, symmetry, penalty, sectors)
+
+
+def _require_room(count: int, settings: Settings, symmetry: Symmetry, subspace: Subspace) -> None:
+    asked = f"irrep {symmetry.irrep}"
+    if not is_integer(settings.irrep):
+        asked = f"the irrep of the determinant {settings.irrep}"
+    if count == 0:
+        raise ValueError(
+            f"the strings form no determinant of {asked}: with orbsym={symmetry.orbsym.tolist()} "
+            f"({symmetry.reason}), they have the irreps {subspace.irreps}"
+        )
+    if count < settings.nroots:
+        raise ValueError(
+            f"only {count} determinants have {asked}, which is too few for nroots={settings.nroots}"
+        )

@@ -1,0 +1,182 @@
+"""The P-space: a dense solve on an irrep's determinants of lowest diagonal.
+
+Its eigenvectors are the start of a solve, and it makes the preconditioner exact where that matters.
+"""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import scipy.linalg
+
+from fulqrum_gpu.devices.base import DOUBLE, Array
+from fulqrum_gpu.methods.penalty import Penalty
+from fulqrum_gpu.methods.problem import Problem, SectorKey
+from fulqrum_gpu.model.memory import require_host_bytes
+from fulqrum_gpu.operators.diagonal import StoredDiagonal
+from fulqrum_gpu.operators.spin import spin_constant
+from fulqrum_gpu.operators.terms import HamiltonianTerms
+from fulqrum_gpu.parallel.distribution import Sign
+from fulqrum_gpu.spaces.storage import Storage
+from fulqrum_gpu.tables.dense import dense_matrices
+from fulqrum_gpu.tables.workers import limiting_blas
+
+#: Its determinants; half as many for each of several irreps.
+SIZE = 500
+_LEAST_GAP = 0.01  # in the preconditioner's denominators, as a share of the P-space's spectrum
+_THREADED_SIZE = (
+    1000  # below it BLAS threads gain nothing, and on a busy machine wait on each other
+)
+
+
+def too_small_to_iterate(dimension: int, nroots: int) -> bool:
+    """Whether a solver's basis would take up most of the space."""
+    return dimension <= 4 * nroots + 12
+
+
+class Spectrum(NamedTuple):
+    """A sector's eigenstates within the P-space, in the stored form; there may be none."""
+
+    rows: np.ndarray  # the determinants, by position
+    columns: np.ndarray
+    values: np.ndarray  # ascending
+    vectors: np.ndarray  # in columns
+
+
+class Scale(NamedTuple):
+    """Of the values in all sectors' P-spaces."""
+
+    lowest: float
+    middle: float
+    least_gap: float
+
+    @classmethod
+    def of(cls, spectra: Collection[Spectrum]) -> "Scale":
+        """At least one spectrum has a value."""
+        levels = np.sort(np.concatenate([spectrum.values for spectrum in spectra]))
+        spread = np.ptp(levels)
+        least_gap = _LEAST_GAP * spread if spread > 1e-9 * abs(levels[0]) else _LEAST_GAP
+        return cls(levels[0], levels[len(levels) // 2], least_gap)
+
+
+def solve_pspaces(
+    problem: Problem, terms: HamiltonianTerms
+) -> tuple[dict[SectorKey, Spectrum], Scale]:
+    """Collective. Every sector's spectrum, which is the same on any grid."""
+    runtime, nroots = terms.tiling.runtime, problem.settings.nroots
+    irreps = list(dict.fromkeys(key.irrep for key in problem.sectors))
+    packed = problem.largest.sign is not None
+    signs: Sequence[Sign | None] = (1, -1) if packed else (None,)
+    few = len(irreps) == 1 or problem.subspace.dimension <= SIZE
+    spectra: dict[SectorKey, Spectrum] = {}
+    for irrep in irreps:
+        size = max(SIZE if few else SIZE // 2, 4 * nroots)
+        whole = problem.subspace.pattern(irrep, None).dimension
+        if problem.subspace.dimension <= size or too_small_to_iterate(whole // 2, nroots):
+            size = whole
+        if size > SIZE:
+            require_host_bytes(
+                6 * DOUBLE.itemsize * size**2, f"a dense solve on {size} determinants"
+            )
+        rows, columns = _determinants(terms, Storage(terms.tiling, irrep, signs[0]), size)
+        if runtime.team.rank == 0:
+            matrix = _matrix(terms, problem.penalty, rows, columns)
+            # With the sign -1 alone, only determinants that are their own image may be left.
+            wanted = [sign for sign in signs if (irrep, sign) in problem.sectors]
+            wanted = wanted if (rows != columns).any() else list(signs)
+            with limiting_blas(1 if size <= _THREADED_SIZE else runtime.workers.count):
+                for sign in wanted:
+                    spectra[SectorKey(irrep, sign)] = _spectrum(matrix, rows, columns, sign)
+    spectra = runtime.team.broadcast(spectra)
+    return {key: spectra[key] for key in problem.sectors}, Scale.of(spectra.values())
+
+
+def _determinants(
+    terms: HamiltonianTerms, storage: Storage, size: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Their rows and columns, ascending. Where the storage is packed, each comes with its image."""
+    rows, columns = StoredDiagonal(terms, storage).lowest(size)
+    n_alpha = len(storage.subspace.alpha)
+    if storage.sign is None:
+        return np.divmod(np.sort(rows * n_alpha + columns), n_alpha)
+    kept = np.searchsorted(np.cumsum(np.where(rows == columns, 1, 2)), size) + 1
+    rows, columns = rows[:kept], columns[:kept]
+    return np.divmod(np.union1d(rows * n_alpha + columns, columns * n_alpha + rows), n_alpha)
+
+
+def _matrix(
+    terms: HamiltonianTerms, penalty: Penalty | None, rows: np.ndarray, columns: np.ndarray
+) -> np.ndarray:
+    subspace = terms.tiling.subspace
+    alpha, beta = subspace.graphs
+    matrix, flips = dense_matrices(
+        terms.spins,
+        terms.hamiltonian.eri_pairs[1],
+        (alpha.words[columns], beta.words[rows]),
+        (alpha.occupations[columns] - alpha.reference, beta.occupations[rows] - beta.reference),
+    )
+    if penalty:
+        excess = (spin_constant(subspace.nelec) - penalty.value) * np.eye(len(flips)) - flips
+        matrix += penalty.shift * (excess @ excess if penalty.squared else excess)
+    if not np.isfinite(matrix).all():
+        raise FloatingPointError("the Hamiltonian holds non-finite numbers (overflow)")
+    return matrix
+
+
+def _spectrum(
+    matrix: np.ndarray, rows: np.ndarray, columns: np.ndarray, sign: Sign | None
+) -> Spectrum:
+    if sign is not None:
+        lower = np.flatnonzero(columns <= rows if sign == 1 else columns < rows)
+        upper = np.lexsort((rows, columns))[lower]
+        weights = np.where(lower == upper, np.sqrt(0.5), 1.0)
+        folded = matrix[np.ix_(lower, lower)] + sign * matrix[np.ix_(lower, upper)]
+        matrix = np.outer(weights, weights) * folded
+        rows, columns = rows[lower], columns[lower]
+    return Spectrum(rows, columns, *scipy.linalg.eigh(matrix, driver="evd"))
+
+
+class PSpace:
+    """A spectrum, placed in the vectors of a storage. All methods are collective."""
+
+    def __init__(
+        self, terms: HamiltonianTerms, storage: Storage, spectrum: Spectrum, scale: Scale
+    ) -> None:
+        self.spectrum = spectrum
+        self.values = spectrum.values
+        self.vectors = spectrum.vectors
+        self.scale = scale
+        #: Whether it is the whole sector, so that its states are exact.
+        self.complete = len(self.values) == storage.dimension
+        self.diagonal = StoredDiagonal(terms, storage)
+        self._runtime = storage.runtime
+        places = storage.places(spectrum.rows, spectrum.columns)
+        self._mine = places >= 0
+        self._places = storage.runtime.device.xp.asarray(places[self._mine])
+
+    def read(self, x: Array) -> np.ndarray:
+        """The vector's entries on the P-space."""
+        values = np.zeros(len(self._mine))
+        values[self._mine] = self._runtime.device.to_host(x[self._places])
+        return self._runtime.team.sum(values)
+
+    def write(self, values: np.ndarray, x: Array) -> None:
+        """Set those entries."""
+        x[self._places] = self._runtime.device.xp.asarray(values[self._mine])
+
+    def write_state(self, number: int, x: Array) -> None:
+        """x = one of its eigenvectors, or 0 if it has too few."""
+        self._runtime.device.zero(x)
+        if number < len(self.values):
+            self.write(self.vectors[:, number], x)
+
+    def precondition(self, x: Array, out: Array, shift: float) -> None:
+        """out = |H - shift|^-1 x, with H exact on the P-space and diagonal elsewhere.
+
+        Taken in magnitude it is positive definite, so each step lowers the energy, and an admixture
+        of a lower state grows instead of being projected away.
+        """
+        gaps = np.maximum(np.abs(self.values - shift), self.scale.least_gap)
+        inside = self.vectors @ (self.read(x) @ self.vectors / gaps)
+        self.diagonal.divide(x, out, shift, self.scale.least_gap)
+        self.write(inside, out)

@@ -1,0 +1,105 @@
+"""Looking in one sector for a state below the highest root found.
+
+Converging one root after another can lose a close neighbour, and a sector without roots has not
+been tried at all. No state was missed exactly if H - level is positive definite beside the roots
+found, which conjugate gradients test on a random right-hand side. Either a direction of negative
+curvature turns up, which is the start of a missed state, or the residual shrinks. Its share along
+such a direction cannot shrink, so that share was small from the beginning.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from fulqrum_gpu.devices.base import Array
+from fulqrum_gpu.methods.sector import Sector
+from fulqrum_gpu.methods.start import admix
+
+_CLEAR_GAIN = 2.0  # times the energy that the roots gained outside the P-space
+# The largest share of a lower state that can go unnoticed, where the spectrum is crowded and where
+# it is clear. Between the two it follows the weight of a root's leading determinant, since a root
+# that needs several determinants has rivals that the P-space can lack.
+_CROWDED_SHARE, _CLEAR_SHARE = 5e-4, 5e-2
+_CROWDED_WEIGHT, _CLEAR_WEIGHT = 0.5, 0.9
+_NOISE = 2.0  # about the norm of the mixture of P-space states
+_MARGIN = 0.01  # times the tolerance: a state closer than this to the highest root equals it
+_MOST_PRODUCTS = 1000
+
+#: Whether a further product that counts so much may be made. Collective.
+Allowance = Callable[[float], bool]
+
+
+class Roots(NamedTuple):
+    """What the roots found say of the states that may have been missed."""
+
+    level: float  # just below the highest root
+    gained: float  # the most that a root lies below its P-space value
+    leading: float  # the least weight of a root's leading determinant
+
+    @classmethod
+    def of(cls, sectors: list[Sector], tol: float) -> "Roots":
+        """Collective."""
+        top = max(measure.value for sector in sectors for measure in sector.measured())
+        gains = [
+            before - after.value
+            for sector in sectors
+            for before, after in zip(sector.spectrum.values, sector.measured(), strict=False)
+        ]
+        leading = min(np.max(s.pspace.read(x) ** 2, initial=0) for s in sectors for x in s.vectors)
+        level = top - max(_MARGIN * tol, 1e-11 * abs(top))
+        return cls(level, max(gains, default=np.inf), leading)
+
+    def depth(self, sector: Sector) -> float | None:
+        """The share of a lower state that may go unnoticed there; None if it needs no search."""
+        next_level = sector.next_level(sector.count)
+        if next_level == np.inf or next_level - _CLEAR_GAIN * self.gained <= self.level:
+            return _CROWDED_SHARE
+        if sector.count and self.leading >= _CLEAR_WEIGHT:
+            return None
+        shares = np.log([_CROWDED_SHARE, _CLEAR_SHARE])
+        return float(np.exp(np.interp(self.leading, [_CROWDED_WEIGHT, _CLEAR_WEIGHT], shares)))
+
+
+class Outcome(NamedTuple):
+    """A vector with an energy below the level, or None; and whether the search came to an end."""
+
+    missed: Array | None
+    finished: bool
+
+
+def look_up(sector: Sector, level: float) -> Outcome:
+    """The answer for a sector whose states the P-space has exactly."""
+    if sector.next_level(sector.count) >= level:
+        return Outcome(None, True)
+    missed = sector.storage.empty()
+    sector.pspace.write_state(sector.count, missed)
+    return Outcome(missed, True)
+
+
+def search_below(sector: Sector, level: float, depth: float, allows: Allowance) -> Outcome:
+    """Collective. Go on until the residual has shrunk to `depth` times the first."""
+    storage, algebra = sector.storage, sector.storage.runtime.algebra
+    residual = storage.empty()
+    algebra.device.zero(residual)
+    admix(sector, np.random.default_rng(sector.tally.products), residual, 1.0, sector.count, _NOISE)
+    direction, work = storage.empty(), storage.empty()
+    squares: list[float] = []
+    while True:
+        algebra.remove(sector.vectors, residual)
+        sector.pspace.precondition(residual, work, level)
+        algebra.remove(sector.vectors, work)
+        squares.append(algebra.dot(residual, work))
+        if squares[-1] <= depth**2 * squares[0]:
+            return Outcome(None, True)
+        if len(squares) > _MOST_PRODUCTS or not allows(sector.share):
+            return Outcome(None, False)
+        kept = squares[-1] / squares[-2] if len(squares) > 1 else 0.0
+        algebra.add(1.0, work, direction, keep=kept)
+        sector.hamiltonian.apply(direction, work, sector.share)
+        algebra.add(-level, direction, work)
+        curvature = algebra.dot(direction, work)
+        if curvature <= 0:
+            algebra.scale(direction, 1 / algebra.norm(direction))
+            return Outcome(direction, True)
+        algebra.add(-squares[-1] / curvature, work, residual)

@@ -1,0 +1,112 @@
+"""One irrep and sign, with the roots that lie in it so far."""
+
+from functools import cached_property, partial
+
+import numpy as np
+
+from fulqrum_gpu.devices.base import Array
+from fulqrum_gpu.eigen.problem import Eigenproblem
+from fulqrum_gpu.methods.penalty import Measure, PenalisedHamiltonian, Penalty, Tally
+from fulqrum_gpu.methods.problem import SectorKey
+from fulqrum_gpu.methods.pspace import PSpace, Scale, Spectrum
+from fulqrum_gpu.operators.operator import Operator
+from fulqrum_gpu.operators.terms import HamiltonianTerms
+from fulqrum_gpu.spaces.storage import Storage
+
+
+class Sector:
+    """Methods that touch vectors are collective. What a sector never uses is never built.
+
+    Attributes:
+        share: what a product in the search counts as; see `Tally`.
+        vectors: its roots, as rows.
+        searched: whether it is known to hold no further state below the highest root.
+    """
+
+    def __init__(
+        self,
+        storage: Storage,
+        terms: HamiltonianTerms,
+        spectrum: Spectrum,
+        scale: Scale,
+        penalty: Penalty | None,
+        tally: Tally,
+        share: float,
+    ) -> None:
+        assert storage.irrep is not None
+        self.key = SectorKey(storage.irrep, storage.sign)
+        self.storage = storage
+        self.terms = terms
+        self.spectrum = spectrum
+        self.scale = scale
+        self.penalty = penalty
+        self.tally = tally
+        self.share = share
+        self.complete = len(spectrum.values) == storage.dimension
+        self.vectors = storage.empty(0)
+        self.searched = False
+        self._measures: list[Measure] | None = []  # None when the vectors have changed
+
+    @cached_property
+    def hamiltonian(self) -> PenalisedHamiltonian:
+        """What is solved in it."""
+        return PenalisedHamiltonian(Operator(self.terms, self.storage), self.penalty, self.tally)
+
+    @cached_property
+    def pspace(self) -> PSpace:
+        """Its start and preconditioner."""
+        return PSpace(self.terms, self.storage, self.spectrum, self.scale)
+
+    @property
+    def count(self) -> int:
+        """How many roots it has."""
+        return len(self.vectors)
+
+    def next_level(self, count: int) -> float:
+        """The P-space's value for a further root beside so many; infinite if it has none."""
+        return float(np.append(self.spectrum.values[count:], np.inf)[0])
+
+    def eigenproblem(self, share: float = 1.0) -> Eigenproblem:
+        """For a solver, whose products each count as `share`."""
+        apply = partial(self.hamiltonian.apply, share=share)
+        algebra = self.storage.runtime.algebra
+        return Eigenproblem(algebra, self.storage.dimension, apply, self.pspace.precondition)
+
+    def give_up_vectors(self) -> Array:
+        """Its roots, as a solver's start."""
+        vectors = self.vectors
+        self.replace(self.storage.empty(0))
+        return vectors
+
+    def replace(self, vectors: Array) -> None:
+        """Take these as its roots."""
+        self.vectors = vectors
+        self._measures = None if len(vectors) else []
+
+    def add(self, x: Array) -> None:
+        """Take a copy of x as a further root."""
+        grown = self.storage.empty(self.count + 1)
+        grown[:-1] = self.vectors
+        grown[-1] = x
+        self.replace(grown)
+
+    def drop_highest(self) -> None:
+        """Give up its highest root."""
+        self._measures = self.measured()[:-1]
+        self.vectors = self.vectors[:-1].copy()
+
+    def measured(self) -> list[Measure]:
+        """Normalise the roots, judge each by a fresh product, and sort them by value."""
+        if self._measures is None:
+            work = self.storage.empty()
+            measures = [self.hamiltonian.measure(x, work) for x in self.vectors]
+            order = np.argsort([measure.value for measure in measures], kind="stable")
+            if (np.diff(order) < 0).any():
+                algebra = self.storage.runtime.algebra
+                algebra.combine(np.eye(self.count)[order], self.vectors, self.vectors)
+            self._measures = [measures[i] for i in order]
+        return self._measures
+
+    def converged(self, tol: float) -> bool:
+        """Whether its roots have been measured, and have passed."""
+        return self._measures is not None and all(m.residual_norm < tol for m in self._measures)

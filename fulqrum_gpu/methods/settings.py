@@ -1,0 +1,51 @@
+"""What a solve is asked for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fulqrum_gpu.model.checks import require_choice, require_count, require_number
+
+SOLVERS = ("auto", "primme", "davidson")
+#: An integer in the numbering of orbsym, or a determinant as (alpha string, beta string).
+Irrep = int | Sequence[int | str]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The solver's own arguments; `solve` describes those that it takes.
+
+    Attributes:
+        gpu_basis: where PRIMME's basis must live; None for wherever it can.
+        guarded: False for a run that is short on purpose. Its start is then taken as it is, and no
+            search for missed states follows.
+        orbsym_checked: whether the caller has held `orbsym` against the integrals, with a
+            tolerance of its own.
+    """
+
+    nroots: int = 1
+    tol: float = 1e-5
+    spin_sq: float | None = None
+    spin_shift: float = 0.1
+    irrep: Irrep | None = None
+    orbsym: Sequence[int] | np.ndarray | None = None
+    max_matvecs: int | None = None
+    solver: str = "auto"
+    checkpoint_interval: float | None = None
+    gpu_basis: bool | None = None
+    guarded: bool = True
+    orbsym_checked: bool = False
+
+    def check(self, dimension: int) -> None:
+        """Refuse what cannot be right for any Hamiltonian on so many determinants."""
+        require_count("nroots", self.nroots, 1)
+        if self.nroots > dimension:
+            raise ValueError(f"nroots={self.nroots} exceeds the dimension, {dimension}")
+        require_number("tol (the residual norm)", self.tol, 0, 1e3, open_low=True)
+        require_choice("solver", self.solver, SOLVERS)
+        if self.max_matvecs is not None:
+            require_count("max_matvecs", self.max_matvecs, 1)
+        if self.checkpoint_interval is not None:
+            interval = self.checkpoint_interval
+            require_number("checkpoint_interval", interval, 0, np.inf, open_low=False)

@@ -1,1 +1,0 @@
-"""The Hamiltonian operator, its density matrices and its memory plan."""

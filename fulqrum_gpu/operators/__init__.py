@@ -1,0 +1,1 @@
+"""H, S^2 and density matrices between stored vectors, and the plan that lays them out."""

@@ -1,0 +1,66 @@
+"""The Hamiltonian, from the vectors of one storage to those of another."""
+
+import math
+
+from fulqrum_gpu.devices.base import Array
+from fulqrum_gpu.operators.spin import SpinTerms
+from fulqrum_gpu.operators.terms import HamiltonianTerms
+from fulqrum_gpu.parallel.executor import Terms
+from fulqrum_gpu.parallel.schedule import TERMS
+from fulqrum_gpu.spaces.storage import Storage
+
+
+class Operator:
+    """<target| H |source>. The two lie on the terms' tiling, and have one irrep and one sign."""
+
+    def __init__(
+        self, terms: HamiltonianTerms, source: Storage, target: Storage | None = None
+    ) -> None:
+        self.terms = terms
+        self.source = source
+        self.target = target or source
+        assert source.tiling is self.target.tiling is terms.tiling
+        assert (source.irrep, source.sign) == (self.target.irrep, self.target.sign)
+        self.program = source.program(TERMS, self.target)
+
+    def begin_tables(self) -> None:
+        """Start building its tables in the background; `terms.tables.finish()` waits for them."""
+        self.terms.tables.begin(self.terms.recipes(self.program.schedule))
+
+    def build_tables(self) -> None:
+        """Build its tables now, side by side."""
+        self.begin_tables()
+        self.terms.tables.finish()
+
+    def apply(self, x: Array, y: Array) -> None:
+        """Collective. y = H x."""
+        self._run(self.terms, x, y)
+
+    def apply_with_spin(self, x: Array, y: Array, scale: float, offset: float) -> None:
+        """Collective. y = (H + scale (S^2 - offset)) x within one storage, in a single exchange."""
+        assert self.source is self.target
+        terms = SpinTerms(self.source, scale, offset, beside=self.terms)
+        self._run(terms, x, y)
+        self.source.runtime.algebra.add(terms.constant, x, y)
+
+    def _run(self, terms: Terms, x: Array, y: Array) -> None:
+        runtime = self.source.runtime
+        runtime.device.zero(y)
+        runtime.executor.run(self.program, x, y, terms)
+        self.target.scale_own_images(y, math.sqrt(0.5))  # the terms gave sqrt(2) H C throughout
+
+    def memory(self, vectors: float) -> dict[str, int]:
+        """This rank's bytes at the peak of a product, with so many vectors held."""
+        itemsize, buffers = self.source.dtype.itemsize, self.program.buffer_sizes
+        windows = sum(size for name, size in buffers.items() if name.startswith("window"))
+        tables = self.terms.tables.nbytes + self.source.tiling.tables.nbytes
+        return {
+            "vectors": int(itemsize * vectors * self.source.size),
+            "exchange": itemsize * (sum(buffers.values()) - windows),
+            "tables": tables + self.program.table_bytes,
+            "scratch": itemsize * windows,
+        }
+
+    def pending_bytes(self) -> int:
+        """What a product has still to allocate, beside its vectors."""
+        return self.source.runtime.executor.pending_bytes(self.program, self.source.dtype)

@@ -1,0 +1,127 @@
+"""The terms of H as tables on a device, for whichever windows a schedule applies them to."""
+
+import hashlib
+from collections.abc import Iterator
+
+import numpy as np
+
+from fulqrum_gpu.devices.base import DOUBLE, Array
+from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
+from fulqrum_gpu.model.orbsym import Labels, string_irreps
+from fulqrum_gpu.parallel.schedule import Mixed, SameSpin, Schedule, steps_of
+from fulqrum_gpu.parallel.stripe import Stripe
+from fulqrum_gpu.parallel.team import Team
+from fulqrum_gpu.spaces.subspace import Strings
+from fulqrum_gpu.spaces.tiling import Recipe, TableCache, Tiling
+from fulqrum_gpu.tables.elements import fold_reference
+from fulqrum_gpu.tables.mixed import Couplings, Items, MixedLayout, Tiles
+from fulqrum_gpu.tables.moves import Rows
+from fulqrum_gpu.tables.panels import Panels, build_panels
+from fulqrum_gpu.tables.symmetry import class_codes
+
+
+def require_same_problem(team: Team, hamiltonian: MolecularHamiltonian, strings: Strings) -> None:
+    """Collective. Raise on every rank if the ranks' integrals or strings differ."""
+    if team.size > 1:
+        alpha, beta = (hashlib.sha256(spin.words.data).hexdigest() for spin in strings)
+        digests = {"integrals": hamiltonian.digest(), "alpha strings": alpha, "beta strings": beta}
+        team.require_same(digests)
+
+
+def listed(stripes: tuple[Stripe, ...]) -> np.ndarray:
+    """The members of the stripes, one after another."""
+    return np.concatenate([stripe.members() for stripe in stripes])
+
+
+class HamiltonianTerms:
+    """Everything that depends on the integrals. All storages of a tiling share it.
+
+    `found` are the orbitals' labels under all the symmetry that the integrals have, by which zeros
+    are skipped. They may tell more apart than the subspace's own.
+    """
+
+    def __init__(
+        self,
+        tiling: Tiling,
+        hamiltonian: MolecularHamiltonian,
+        found: Labels,
+        dtype: np.dtype = DOUBLE,
+    ) -> None:
+        self.tiling = tiling
+        self.hamiltonian = hamiltonian
+        self.found = found
+        self.kernels = tiling.runtime.device.terms[dtype]
+        self.tables = TableCache(tiling.runtime)
+        self._graphs = alpha, beta = tiling.subspace.graphs
+        self.spins = fold_reference(hamiltonian, alpha.reference, beta.reference)
+        self._spins_alike = tiling.subspace.square and hamiltonian.restricted
+        self._irreps = [string_irreps(graph.occupations, found) for graph in self._graphs]
+        codes = class_codes(tiling.subspace.orbsym, found)
+        self._mixed = MixedLayout(hamiltonian, alpha, beta, codes, self.kernels.mixed_shape)
+
+    def record(self) -> dict[str, object]:
+        """What the integrals' symmetry made of the mixed term, safe for JSON."""
+        return {
+            "mixed_passes": len(self._mixed.couplings.passes),
+            "mixed_links": self._mixed.couplings.most_links,
+            "orbital_symmetries": self.found.tolist(),
+        }
+
+    def preload(self) -> None:
+        """Load the kernels of a solve."""
+        widest = max(map(len, self.tiling.subspace.alpha.groups))
+        self.kernels.preload(self._mixed.couplings, widest)
+
+    def recipes(self, schedule: Schedule) -> Iterator[Recipe]:
+        """The tables that a schedule needs, the slowest to build first."""
+        steps = list(steps_of(schedule))
+        yield from (self.panels(step) for step in steps if isinstance(step, SameSpin))
+        for step in steps:
+            if isinstance(step, Mixed) and step.target.share.size:
+                yield from (self._couplings(), self._tiles(step), self._items(step))
+
+    def _couplings(self) -> Recipe[Couplings]:
+        mixed = self._mixed
+        return Recipe("couplings", lambda: mixed.couplings)
+
+    def _tiles(self, step: Mixed) -> Recipe[Tiles]:
+        mixed, targets, sources = self._mixed, step.target.share.columns, step.source.frame.columns
+        return Recipe(
+            ("tiles", targets, sources),
+            lambda: mixed.tiles([stripe.members() for stripe in targets], sources.members()),
+        )
+
+    def _items(self, step: Mixed) -> Recipe[Items]:
+        mixed, targets, sources = self._mixed, step.target.share.rows, step.source.frame.rows
+        return Recipe(
+            ("items", targets, sources), lambda: mixed.items(listed(targets), sources.members())
+        )
+
+    def panels(self, step: SameSpin) -> Recipe[Panels]:
+        """The table of one same-spin step."""
+        spin = int(step.term == "beta" and not self._spins_alike)
+        targets, sources = step.target.frame.rows, step.source.frame.rows
+        of_spin = self._graphs[spin], self.spins[spin], self._irreps[spin]
+        workers, costs = self.tiling.runtime.workers, self.kernels.panel_costs
+        return Recipe(
+            ("panels", spin, targets, sources),
+            lambda: build_panels(*of_spin, targets.members(), sources.members(), workers, costs),
+        )
+
+    def mixed(self, step: Mixed, x: Array, y: Array, rows: Rows) -> None:
+        """y += sum of (pq|rs) E'^alpha_pq E'^beta_rs x."""
+        if not y.size:
+            return
+        items = self.tables.get(self._items(step))
+        if len(items.heads):
+            couplings, tiles = (
+                self.tables.get(self._couplings()),
+                self.tables.get(self._tiles(step)),
+            )
+            self.kernels.mixed(couplings, tiles, items, x, y, rows)
+
+    def same_spin(self, step: SameSpin, x: Array, y: Array) -> None:
+        """y += H_spin x."""
+        panels = self.tables.get(self.panels(step))
+        if len(panels.heads):
+            self.kernels.same_spin(panels, x, y)

@@ -1,1 +1,0 @@
-"""Eigensolvers, starting vectors and results."""

@@ -1,0 +1,1 @@
+"""Subspaces, the forms in which their vectors are stored, and states; no integrals."""
