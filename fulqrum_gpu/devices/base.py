@@ -206,7 +206,11 @@ class Device(ABC):
         """A new array of zeros."""
         return self.xp.zeros(shape, dtype)
 
+    def upload(self, array: np.ndarray) -> Array:
+        """A host array on the device; it may be the array itself."""
+        return array
+
     def load(self, table: Table) -> Table:
         """The named tuple with its arrays on the device."""
-        fields = (self.xp.asarray(f) if isinstance(f, np.ndarray) else f for f in table)
+        fields = (self.upload(f) if isinstance(f, np.ndarray) else f for f in table)
         return cast(Callable[..., Table], type(table))(*fields)

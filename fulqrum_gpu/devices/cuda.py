@@ -103,6 +103,13 @@ class CudaDevice(Device):
     def to_host(self, array: Array) -> np.ndarray:
         return self.xp.asnumpy(array)
 
+    def upload(self, array: np.ndarray) -> Array:
+        # CuPy's asarray stages through pinned memory, which takes longer than a small copy. CUDA
+        # has read pageable memory by the time that an asynchronous copy returns.
+        on_device = self.xp.empty(array.shape, array.dtype)
+        self.copy(np.ascontiguousarray(array), on_device)
+        return on_device
+
     def copy(self, source: Array, target: Array) -> None:
         cuda = self.xp.cuda
         if target.size:

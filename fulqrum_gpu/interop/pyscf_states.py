@@ -103,15 +103,9 @@ class StateMethods(lib.StreamObject):
         (a, b), (aa, ab, bb) = self._space(norb, nelec).rdms(fcivec, 2)
         return (a, b), (aa, ab, bb) if reorder else (_unordered(a, aa), ab, _unordered(b, bb))
 
-    def make_rdm2(
-        self,
-        fcivec: ArrayLike,
-        norb: int,
-        nelec: Nelec,
-        link_index: object = None,
-        reorder: bool = True,
-    ) -> np.ndarray:
-        return self.make_rdm12(fcivec, norb, nelec, link_index, reorder)[1]
+    def make_rdm2(self, *args: object, **kwargs: object) -> np.ndarray:
+        both: Callable[..., tuple[np.ndarray, np.ndarray]] = self.make_rdm12
+        return both(*args, **kwargs)[1]
 
     def energy(
         self,

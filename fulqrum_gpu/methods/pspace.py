@@ -152,7 +152,7 @@ class PSpace:
         self._runtime = storage.runtime
         places = storage.places(spectrum.rows, spectrum.columns)
         self._mine = places >= 0
-        self._places = storage.runtime.device.xp.asarray(places[self._mine])
+        self._places = storage.runtime.device.upload(places[self._mine])
 
     def read(self, x: Array) -> np.ndarray:
         """The vector's entries on the P-space."""
@@ -162,7 +162,7 @@ class PSpace:
 
     def write(self, values: np.ndarray, x: Array) -> None:
         """Set those entries."""
-        x[self._places] = self._runtime.device.xp.asarray(values[self._mine])
+        x[self._places] = self._runtime.device.upload(values[self._mine])
 
     def write_state(self, number: int, x: Array) -> None:
         """x = one of its eigenvectors, or 0 if it has too few."""

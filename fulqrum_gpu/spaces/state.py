@@ -48,7 +48,7 @@ class State:
         places = storage.places(rows, columns)
         held = places >= 0
         values = np.zeros(len(rows))
-        values[held] = device.to_host(self.vector[device.xp.asarray(places[held])])
+        values[held] = device.to_host(self.vector[device.upload(places[held])])
         return factors * storage.runtime.team.sum(values)
 
 

@@ -88,7 +88,7 @@ class Storage:
     def _own_images(self) -> Array:
         strings = np.arange(len(self.subspace.alpha))
         places = self.places(strings, strings)
-        return self.runtime.device.xp.asarray(places[places >= 0])
+        return self.runtime.device.upload(places[places >= 0])
 
     def scale_own_images(self, x: Array, factor: float) -> None:
         """Scale the diagonal of a packed matrix, which unlike the rest is stored as it is."""
@@ -101,8 +101,8 @@ class Storage:
         row_keys = rng.integers(2**64, size=len(self.subspace.beta), dtype=np.uint64)
         column_keys = rng.integers(2**64, size=len(self.subspace.alpha), dtype=np.uint64)
         for block in self.share.blocks.values():
-            down = device.xp.asarray(row_keys[block.rows.members()])
-            across = device.xp.asarray(column_keys[block.columns.members()])
+            down = device.upload(row_keys[block.rows.members()])
+            across = device.upload(column_keys[block.columns.members()])
             device.vectors.noise(down, across, block.of(self.rows), x)
 
     def chunks(self, x: Array) -> Iterator[Chunk]:

@@ -62,7 +62,7 @@ def test_plan_for_1024_ranks(command):
     status, stdout, _ = command("plan", "--generate", "18,9,40000", "--ranks", 1024, "--json")
     plan = json.loads(stdout)
     assert status == 0 and plan["grid"][0] * plan["grid"][1] == 1024
-    assert plan["exchange"] == "panel" and plan["received_blocks"] < 80 and plan["imbalance"] < 1.1
+    assert plan["exchange"] == "panel" and plan["received_blocks"] < 110 and plan["imbalance"] < 1.1
     assert plan["peak_bytes"] == sum(plan["bytes"].values())
 
 

@@ -107,7 +107,7 @@ def test_fix_spin_above_the_lowest(device):
     ours.fcisolver, triplet.fcisolver.conv_tol = FCISolver(device=device), 1e-12
     close(ours.fix_spin_(ss=2).kernel()[0], triplet.kernel()[0], 1e-8)
     with pytest.warns(RuntimeWarning, match="spin target"):
-        ours.fix_spin_(shift=0.01, ss=2).kernel()
+        ours.fix_spin_(shift=0.001, ss=6).kernel()  # a quintet has the singlets' sign
 
 
 def test_state_average_mix():
