@@ -4,10 +4,10 @@ Its eigenvectors are the start of a solve, and it makes the preconditioner exact
 """
 
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
 
 from fulqrum_gpu.devices.base import DOUBLE, Array
 from fulqrum_gpu.methods.penalty import Penalty
@@ -63,32 +63,45 @@ def solve_pspaces(
     problem: Problem, terms: HamiltonianTerms
 ) -> tuple[dict[SectorKey, Spectrum], Scale]:
     """Collective. Every sector's spectrum, which is the same on any grid."""
-    runtime, nroots = terms.tiling.runtime, problem.settings.nroots
-    irreps = list(dict.fromkeys(key.irrep for key in problem.sectors))
-    packed = problem.largest.sign is not None
-    signs: Sequence[Sign | None] = (1, -1) if packed else (None,)
-    few = len(irreps) == 1 or problem.subspace.dimension <= SIZE
-    spectra: dict[SectorKey, Spectrum] = {}
-    for irrep in irreps:
-        size = max(SIZE if few else SIZE // 2, 4 * nroots)
-        whole = problem.subspace.pattern(irrep, None).dimension
-        if problem.subspace.dimension <= size or too_small_to_iterate(whole // 2, nroots):
-            size = whole
-        if size > SIZE:
-            require_host_bytes(
-                6 * DOUBLE.itemsize * size**2, f"a dense solve on {size} determinants"
-            )
-        rows, columns = _determinants(terms, Storage(terms.tiling, irrep, signs[0]), size)
-        if runtime.team.rank == 0:
-            matrix = _matrix(terms, problem.penalty, rows, columns)
-            # With the sign -1 alone, only determinants that are their own image may be left.
-            wanted = [sign for sign in signs if (irrep, sign) in problem.sectors]
-            wanted = wanted if (rows != columns).any() else list(signs)
-            with limiting_blas(1 if size <= _THREADED_SIZE else runtime.workers.count):
-                for sign in wanted:
-                    spectra[SectorKey(irrep, sign)] = _spectrum(matrix, rows, columns, sign)
+    runtime = terms.tiling.runtime
+    sizes = _sizes(problem)
+    sign: Sign | None = None if problem.largest.sign is None else 1
+    pending = []
+    with limiting_blas(1 if max(sizes.values()) <= _THREADED_SIZE else runtime.workers.count):
+        for irrep, size in sizes.items():
+            chosen = _determinants(terms, Storage(terms.tiling, irrep, sign), size)
+            if runtime.team.rank == 0:
+                solve = partial(_spectra, problem, terms, irrep, *chosen)
+                pending.append(runtime.workers.begin(solve) if size <= SIZE else solve)
+        spectra = {key: spectrum for result in pending for key, spectrum in result().items()}
     spectra = runtime.team.broadcast(spectra)
     return {key: spectra[key] for key in problem.sectors}, Scale.of(spectra.values())
+
+
+def _sizes(problem: Problem) -> dict[int, int]:
+    """How many determinants each irrep's P-space has."""
+    nroots = problem.settings.nroots
+    irreps = list(dict.fromkeys(key.irrep for key in problem.sectors))
+    few = len(irreps) == 1 or problem.subspace.dimension <= SIZE
+    sizes = dict.fromkeys(irreps, max(SIZE if few else SIZE // 2, 4 * nroots))
+    for irrep, size in sizes.items():
+        whole = problem.subspace.pattern(irrep, None).dimension
+        if problem.subspace.dimension <= size or too_small_to_iterate(whole // 2, nroots):
+            sizes[irrep] = whole
+    if (most := max(sizes.values())) > SIZE:
+        require_host_bytes(6 * DOUBLE.itemsize * most**2, f"a dense solve on {most} determinants")
+    return sizes
+
+
+def _spectra(
+    problem: Problem, terms: HamiltonianTerms, irrep: int, rows: np.ndarray, columns: np.ndarray
+) -> dict[SectorKey, Spectrum]:
+    matrix = _matrix(terms, problem.penalty, rows, columns)
+    signs: Sequence[Sign | None] = (None,) if problem.largest.sign is None else (1, -1)
+    # With the sign -1 alone, only determinants that are their own image may be left.
+    if (rows != columns).any():
+        signs = [sign for sign in signs if (irrep, sign) in problem.sectors]
+    return {SectorKey(irrep, sign): _spectrum(matrix, rows, columns, sign) for sign in signs}
 
 
 def _determinants(
@@ -133,7 +146,7 @@ def _spectrum(
         folded = matrix[np.ix_(lower, lower)] + sign * matrix[np.ix_(lower, upper)]
         matrix = np.outer(weights, weights) * folded
         rows, columns = rows[lower], columns[lower]
-    return Spectrum(rows, columns, *scipy.linalg.eigh(matrix, driver="evd"))
+    return Spectrum(rows, columns, *np.linalg.eigh(matrix))
 
 
 class PSpace:

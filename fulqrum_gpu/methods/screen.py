@@ -27,6 +27,7 @@ from fulqrum_gpu.spaces.storage import Storage
 from fulqrum_gpu.spaces.subspace import OrderedStrings, Subspace
 from fulqrum_gpu.spaces.tiling import Tiling
 from fulqrum_gpu.tables.ranking import ranked_strings
+from fulqrum_gpu.tables.workers import Workers
 
 #: Shorter vectors are searched at full size sooner than the tables of fewer strings are built.
 LEAST_DIMENSION = 1 << 18
@@ -126,7 +127,9 @@ class Screen:
         fewer = Subspace((strings[0], strings[-1]), whole.orbsym, runtime.workers)
         grid = dealt_grid(fewer.pattern(*self._sectors[0].key), tiling.layout.grid.shape)
         layout = replace(tiling.layout, grid=grid)
-        return HamiltonianTerms(Tiling(runtime, fewer, layout, ""), terms.hamiltonian, terms.found)
+        # More threads would hold up the products that run meanwhile, by taking Python's lock.
+        small = Tiling(runtime, fewer, layout, "")
+        return HamiltonianTerms(small, terms.hamiltonian, terms.found, workers=Workers(1))
 
     def _best_strings(self, spin: int) -> StringSet:
         """Those of the P-spaces, and the ones that their lowest states reach best."""

@@ -50,10 +50,15 @@ class StoredDiagonal:
         """This rank's share of D, on the host, for a storage that is not packed."""
         assert self._storage.sign is None
         parts = [
-            diagonal_block(self._on_host(diagonal), np.arange(block.rows.size)).ravel()
+            diagonal_block(
+                self._on_host(diagonal), np.arange(block.rows.size), self._lengths(block)
+            ).ravel()
             for block, diagonal, _ in self._blocks
         ]
         return parts[0] if len(parts) == 1 else np.concatenate([np.empty(0), *parts])
+
+    def _lengths(self, block: Block) -> np.ndarray:
+        return block.of(self._storage.share.table).lengths
 
     def _on_host(self, diagonal: Diagonal) -> Diagonal:
         return Diagonal(*map(self._storage.runtime.device.to_host, diagonal))
@@ -74,7 +79,8 @@ class StoredDiagonal:
         for block, rows, entries in self._formed(chosen):
             if ceiling == np.inf and entries.size > count:
                 ceiling = np.partition(entries, count - 1, axis=None)[count - 1]
-            i, j = np.nonzero((entries <= ceiling) & (entries < np.inf))
+            low = np.flatnonzero(entries <= min(ceiling, np.finfo(float).max))
+            i, j = np.divmod(low, block.columns.size)
             found = block.rows.members()[rows[i]] * n_alpha + block.columns.members()[j]
             values, keys = _lowest(np.append(values, entries[i, j]), np.append(keys, found), count)
         every = self._storage.runtime.team.gather((values, keys))
@@ -86,14 +92,14 @@ class StoredDiagonal:
         for block, diagonal, _ in self._blocks:
             mine = chosen[(chosen >= 0) & (chosen < block.rows.size)]
             chosen = chosen - block.rows.size
+            if not len(mine):
+                continue
             on_host = self._on_host(diagonal)
-            lengths = block.of(self._storage.share.table).lengths
+            lengths = self._lengths(block)
             step = max(1, _ROW_ELEMENTS // block.columns.size)
             for start in range(0, len(mine), step):
                 rows = mine[start : start + step]
-                entries = diagonal_block(on_host, rows)
-                entries[np.arange(block.columns.size) >= lengths[rows, None]] = np.inf
-                yield block, rows, entries
+                yield block, rows, diagonal_block(on_host, rows, lengths)
 
 
 def _lowest(values: np.ndarray, keys: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

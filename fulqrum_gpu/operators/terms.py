@@ -18,6 +18,7 @@ from fulqrum_gpu.tables.mixed import Couplings, Items, MixedLayout, Tiles
 from fulqrum_gpu.tables.moves import Rows
 from fulqrum_gpu.tables.panels import Panels, build_panels
 from fulqrum_gpu.tables.symmetry import class_codes
+from fulqrum_gpu.tables.workers import Workers
 
 
 def require_same_problem(team: Team, hamiltonian: MolecularHamiltonian, strings: Strings) -> None:
@@ -37,7 +38,8 @@ class HamiltonianTerms:
     """Everything that depends on the integrals. All storages of a tiling share it.
 
     `found` are the orbitals' labels under all the symmetry that the integrals have, by which zeros
-    are skipped. They may tell more apart than the subspace's own.
+    are skipped. They may tell more apart than the subspace's own. `workers` build the tables, if
+    not the runtime's.
     """
 
     def __init__(
@@ -46,12 +48,14 @@ class HamiltonianTerms:
         hamiltonian: MolecularHamiltonian,
         found: Labels,
         dtype: np.dtype = DOUBLE,
+        workers: Workers | None = None,
     ) -> None:
         self.tiling = tiling
         self.hamiltonian = hamiltonian
         self.found = found
         self.kernels = tiling.runtime.device.terms[dtype]
         self.tables = TableCache(tiling.runtime)
+        self._workers = workers or tiling.runtime.workers
         self._graphs = alpha, beta = tiling.subspace.graphs
         self.spins = fold_reference(hamiltonian, alpha.reference, beta.reference)
         self._spins_alike = tiling.subspace.square and hamiltonian.restricted
@@ -102,7 +106,7 @@ class HamiltonianTerms:
         spin = int(step.term == "beta" and not self._spins_alike)
         targets, sources = step.target.frame.rows, step.source.frame.rows
         of_spin = self._graphs[spin], self.spins[spin], self._irreps[spin]
-        workers, costs = self.tiling.runtime.workers, self.kernels.panel_costs
+        workers, costs = self._workers, self.kernels.panel_costs
         return Recipe(
             ("panels", spin, targets, sources),
             lambda: build_panels(*of_spin, targets.members(), sources.members(), workers, costs),

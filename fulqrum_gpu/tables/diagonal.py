@@ -41,11 +41,20 @@ def row_energies(
 ) -> RowEnergies:
     """`coulomb[p, r]` is (pp|rr), alpha first."""
     shifted = graph.occupations[strings] - graph.reference
-    field = np.zeros((len(strings), graph.norb))
-    for r in range(graph.norb):
-        field += shifted[:, r, None] * coulomb[:, r]
-    fields = np.hstack([field, -field, np.zeros((len(strings), 1))])
-    return RowEnergies(string_energies(spin, graph.words[strings]), fields)
+    return RowEnergies(string_energies(spin, graph.words[strings]), _fields(shifted, coulomb))
+
+
+@compiled
+def _fields(shifted: np.ndarray, coulomb: np.ndarray) -> np.ndarray:
+    count, norb = shifted.shape
+    fields = np.zeros((count, 2 * norb + 1))
+    for i in range(count):
+        for r in np.flatnonzero(shifted[i]):
+            for p in range(norb):
+                fields[i, p] += shifted[i, r] * coulomb[p, r]
+        for p in range(norb):
+            fields[i, norb + p] = -fields[i, p]
+    return fields
 
 
 def column_energies(graph: StringGraph, spin: SpinIntegrals, strings: np.ndarray) -> ColumnEnergies:
@@ -71,11 +80,12 @@ def diagonal_row(diagonal: Diagonal, row: int, out: np.ndarray) -> None:
 
 
 @compiled
-def diagonal_block(diagonal: Diagonal, rows: np.ndarray) -> np.ndarray:
-    """D[rows, :]."""
+def diagonal_block(diagonal: Diagonal, rows: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """D[rows, :], infinite from column lengths[row] on."""
     block = np.empty((len(rows), len(diagonal.columns)))
-    for i in range(len(rows)):
-        diagonal_row(diagonal, rows[i], block[i])
+    for i, row in enumerate(rows):
+        diagonal_row(diagonal, row, block[i, : lengths[row]])
+        block[i, lengths[row] :] = np.inf
     return block
 
 
