@@ -13,6 +13,7 @@ from fulqrum_gpu.formats.counts import read_counts, strings_from_counts
 from fulqrum_gpu.formats.fcidump import read_fcidump
 from fulqrum_gpu.formats.strings import read_strings
 from fulqrum_gpu.methods.settings import Irrep
+from fulqrum_gpu.methods.symmetry import fault_of_file_orbsym
 from fulqrum_gpu.model.generate import generated_problem
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.model.orbsym import string_irreps
@@ -107,15 +108,7 @@ def irrep_from(args: argparse.Namespace, given: Input) -> Irrep | None:
         return args.irrep
     first, labels = first_label(args, hamiltonian), hamiltonian._file_orbsym
     if first is None or labels is None:
-        if labels is None:
-            fault = "there is none with a label for each orbital"
-        elif len(set(labels)) == 1:
-            fault = "its labels are all alike"
-        else:
-            largest = hamiltonian._forbidden(np.array(labels) - min(1, *labels))
-            fault = f"the integrals break it: one that it forbids is {largest:.2g}"
-            if largest <= 1e-6:
-                fault += " (if that is noise, set FQ_SYMMETRY_THRESHOLD above it)"
+        fault = fault_of_file_orbsym(hamiltonian)
         raise ValueError(
             f"--irrep {args.irrep} is numbered as the file's ORBSYM, but {fault}. Name the "
             "symmetry by one of its determinants instead: --irrep ALPHA,BETA"

@@ -29,8 +29,8 @@ def within_irrep(
     orbsym, wfnsym = symmetry
     if (largest := hamiltonian._forbidden(orbsym)) > _FORBIDDEN:
         raise ValueError(
-            f"orbsym={orbsym.tolist()} does not fit the integrals: one that it forbids is "
-            f"{largest:.2g}. If the orbitals have changed, set fcisolver.orbsym = None"
+            f"orbsym={orbsym.tolist()} does not fit the integrals: it forbids one of "
+            f"{largest:.2g} hartree. If the orbitals have changed, set fcisolver.orbsym = None"
         )
     alpha, beta = (string_irreps(spin.occupations(), orbsym) for spin in space.strings)
     if wfnsym is None and starts:

@@ -210,7 +210,11 @@ class Iteration:
             verdict = "a lower state" if record["found"] else "no lower state"
             strings = "the best quarter of the strings" if cleared else "all strings"
             log.info(
-                "%s: %s, in %d products on %s", sector.key, verdict, record["products"], strings
+                "%s: %s, in %d products on %s",
+                sector.key.named(self._problem.symmetry),
+                verdict,
+                record["products"],
+                strings,
             )
         return outcome
 

@@ -24,8 +24,9 @@ class SectorKey(NamedTuple):
     irrep: int
     sign: Sign | None
 
-    def __str__(self) -> str:
-        return f"irrep {self.irrep}" + (f", sign {self.sign:+d}" if self.sign else "")
+    def named(self, symmetry: Symmetry) -> str:
+        """For a message."""
+        return symmetry.named(self.irrep) + (f", sign {self.sign:+d}" if self.sign else "")
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +116,7 @@ def pose(
 
 
 def _require_room(count: int, settings: Settings, symmetry: Symmetry, subspace: Subspace) -> None:
-    asked = f"irrep {symmetry.irrep}"
+    asked = symmetry.named(symmetry.irrep or 0)
     if not is_integer(settings.irrep):
         asked = f"the irrep of the determinant {settings.irrep}"
     if count == 0:

@@ -1,5 +1,6 @@
 """The spatial symmetry that a solve uses: the orbitals' labels, and the irrep asked for."""
 
+import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from fulqrum_gpu.tables.symmetry import find_irreps, generators, most_even_label
 
 _MOST_GENERATORS = 6  # each irrep is a sector or two to be searched
 _LABEL_BITS = 62
+_NOISE = 1e-6  # a forbidden integral up to this size may be rounding
 
 
 class Symmetry(NamedTuple):
@@ -24,6 +26,12 @@ class Symmetry(NamedTuple):
     found: Labels
     irrep: int | None
     reason: str
+    first: int = 0  # the number from which the user's file counts these labels
+
+    def named(self, irrep: int) -> str:
+        """An irrep for a message, with the file's number if that is another."""
+        in_file = f" (the file's {irrep + self.first})" if self.first else ""
+        return f"irrep {irrep}{in_file}"
 
 
 def choose_symmetry(
@@ -31,21 +39,62 @@ def choose_symmetry(
 ) -> Symmetry:
     """The labels given, else the file's, else those found from the integrals."""
     found = find_irreps(hamiltonian, threshold)
-    of_file = hamiltonian._usable_orbsym(threshold)
+    of_file, first = hamiltonian._usable_orbsym(threshold), 0
+    numbered = is_integer(settings.irrep)
     if settings.orbsym is not None:
         orbsym, reason = _checked_orbsym(settings.orbsym, hamiltonian.norb), "orbsym was given"
         if not settings.orbsym_checked:
             _require_obeyed(hamiltonian, orbsym, threshold)
-    elif of_file is not None and len(generators(of_file)) <= _MOST_GENERATORS:
-        orbsym, reason = of_file, "the file's ORBSYM"
-    elif hamiltonian.orbsym is not None and is_integer(settings.irrep):
+            if numbered and orbsym[0] == 1:
+                _warn_if_ambiguous(hamiltonian, orbsym, 0, threshold)
+    elif of_file is not None and (numbered or len(generators(of_file)) <= _MOST_GENERATORS):
+        orbsym = _checked_orbsym(of_file, hamiltonian.norb)
+        first = hamiltonian._file_numbering(threshold) or 0
+        reason = "the file's ORBSYM" + (" minus 1" if first else "")
+        if numbered and orbsym[0] != 0:
+            _warn_if_ambiguous(hamiltonian, orbsym + first, first, threshold)
+    elif hamiltonian.orbsym is not None and numbered:
         # The irrep is in the file's numbering, so no other labels may stand in.
-        orbsym, reason = _checked_orbsym(hamiltonian.orbsym, hamiltonian.norb), "the file's ORBSYM"
-        _require_obeyed(hamiltonian, orbsym, threshold)
+        raise ValueError(_misfit(hamiltonian, hamiltonian.orbsym, threshold))
     else:
         orbsym = most_even_labels(found, [spin.occupations() for spin in strings])
         reason = "found from the integrals"
-    return Symmetry(orbsym, found, _checked_irrep(settings.irrep, orbsym, strings), reason)
+        if of_file is None and hamiltonian._file_orbsym is not None:
+            reason += f"; of the file's ORBSYM, {fault_of_file_orbsym(hamiltonian)}"
+            if numbered and orbsym.any():
+                _warn(f"irrep is taken in the numbering of orbsym={orbsym.tolist()} ({reason})")
+    return Symmetry(orbsym, found, _checked_irrep(settings.irrep, orbsym, strings), reason, first)
+
+
+def fault_of_file_orbsym(hamiltonian: MolecularHamiltonian) -> str:
+    """Why a file's ORBSYM is not used."""
+    labels = hamiltonian._file_orbsym
+    if labels is None:
+        return "there is none with a label for each orbital"
+    if len(set(labels)) == 1:
+        return "the labels are all alike"
+    largest = hamiltonian._forbidden(np.array(labels) - min(1, *labels))
+    noise = " (if that is noise, set FQ_SYMMETRY_THRESHOLD above it)" if largest <= _NOISE else ""
+    return f"the labels forbid an integral of {largest:.2g} hartree{noise}"
+
+
+def _warn_if_ambiguous(
+    hamiltonian: MolecularHamiltonian, labels: Labels, first: int, threshold: float
+) -> None:
+    """Labels without a 0 can fit the integrals whether they count from 0 or from 1.
+
+    Callers ask only if their reading is in doubt: the first orbital is mostly totally symmetric.
+    """
+    other = labels - (1 - first)
+    if labels.min() > 0 and hamiltonian._forbidden(other) <= hamiltonian._negligible(threshold):
+        _warn(
+            f"the labels {labels.tolist()} are taken to count from {first}, but fit the integrals "
+            f"from {1 - first} too, and then irrep names another symmetry"
+        )
+
+
+def _warn(doubt: str) -> None:
+    warnings.warn(f"{doubt}. A determinant as irrep needs no numbering", stacklevel=2)
 
 
 def _checked_orbsym(given: object, norb: int) -> Labels:
@@ -64,17 +113,22 @@ def _checked_orbsym(given: object, norb: int) -> Labels:
 
 
 def _require_obeyed(hamiltonian: MolecularHamiltonian, orbsym: Labels, threshold: float) -> None:
+    if hamiltonian._forbidden(orbsym) > hamiltonian._negligible(threshold):
+        raise ValueError(_misfit(hamiltonian, orbsym, threshold))
+
+
+def _misfit(hamiltonian: MolecularHamiltonian, orbsym: Labels, threshold: float) -> str:
     largest, negligible = hamiltonian._forbidden(orbsym), hamiltonian._negligible(threshold)
-    if largest <= negligible:
-        return
     advice = "Labels count from 0, and multiply by XOR"
     if orbsym.min() > 0 and hamiltonian._forbidden(orbsym - 1) <= negligible:
         advice = "These labels count from 1, as a file's ORBSYM does; subtract 1"
-    elif largest <= 1e-6:
+    elif orbsym.max() >= 10 and hamiltonian._forbidden(orbsym % 10) <= negligible:
+        advice = "These are PySCF's labels for a linear molecule; pass orbsym % 10"
+    elif largest <= _NOISE:
         advice = "If that is noise, raise symmetry_threshold (FQ_SYMMETRY_THRESHOLD) above it"
-    raise ValueError(
-        f"orbsym={orbsym.tolist()} does not fit the integrals: one that it forbids is "
-        f"{largest:.2g}. {advice}"
+    return (
+        f"orbsym={orbsym.tolist()} does not fit the integrals: it forbids one of "
+        f"{largest:.2g} hartree. {advice}"
     )
 
 

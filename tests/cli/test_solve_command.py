@@ -167,7 +167,7 @@ def test_irreps_are_numbered_as_the_file_does(command, labelled, first):
 
 
 @pytest.mark.parametrize(
-    ("labels", "cause"), [([1] * 6, "all alike"), ([1, 2] * 3, "integrals break it"), ([1], "none")]
+    ("labels", "cause"), [([1] * 6, "all alike"), ([1, 2] * 3, "forbid an integral"), ([1], "none")]
 )
 def test_an_unusable_orbsym_leaves_the_determinant_form(command, labelled, labels, cause):
     problem, orbsym, flags = labelled

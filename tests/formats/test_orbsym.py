@@ -1,12 +1,14 @@
 """A file's ORBSYM, which counts only where the integrals obey it."""
 
 import pickle
+import re
+import warnings
 
 import numpy as np
 import pytest
 from formats.fcidump_samples import eri_lines, fcidump, h1_lines, line, random_eri, random_h1
 
-from fulqrum_gpu import read_fcidump
+from fulqrum_gpu import read_fcidump, solve
 
 LABELS = np.array([0, 0, 3, 1, 2])
 PAIRS = LABELS[:, None] ^ LABELS
@@ -37,3 +39,40 @@ def test_labels_count_from_zero_or_are_none(tmp_path, text, expected):
     hamiltonian = read_fcidump(tmp_path / "f")
     for found in (hamiltonian.orbsym, pickle.loads(pickle.dumps(hamiltonian)).orbsym):
         assert (found if found is None else found.tolist()) == expected
+
+
+def two_irreps(folder, spelled):
+    """Integrals whose first and last orbitals have one irrep, and the middle one another."""
+    pairs = np.array([[0, 1, 0], [1, 0, 1], [0, 1, 0]])
+    h1 = random_h1(RNG, 3) * (pairs == 0)
+    eri = random_eri(RNG, 3) * (pairs[:, :, None, None] == pairs)
+    lines = [*eri_lines(eri), *h1_lines(h1), line(0.5)]
+    (folder / "f").write_text(fcidump(f"NORB=3,NELEC=2,ORBSYM={spelled}", lines))
+    return read_fcidump(folder / "f"), [1, 2, 4]
+
+
+@pytest.mark.parametrize(
+    ("spelled", "orbsym", "doubt"),
+    [
+        ("2,1,2", None, "taken to count from 1"),
+        ("1,2,1", [1, 2, 1], "taken to count from 0"),
+        ("1,1,2", None, "found from the integrals; .* forbid an integral"),
+        ("1,1,1", None, "found from the integrals; .* all alike"),
+        ("1,2,1", None, None),
+        ("0,3,0", None, None),
+        ("2,1,2", [2, 1, 2], None),
+    ],
+)
+def test_a_numbered_irrep_warns_where_the_numbering_is_in_doubt(tmp_path, spelled, orbsym, doubt):
+    given = two_irreps(tmp_path, spelled)
+    for irrep, expected in ((0, doubt), ((1, 1), None), (None, None)):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", UserWarning)
+            solve(*given, orbsym=orbsym, irrep=irrep, device="cpu").close()
+        said = [str(warning.message) for warning in caught]
+        assert len(said) == bool(expected) and all(re.search(expected, text) for text in said)
+
+
+def test_a_refusal_gives_the_files_number_too(tmp_path):
+    with pytest.raises(ValueError, match=r"only 4 determinants have irrep 1 \(the file's 2\)"):
+        solve(*two_irreps(tmp_path, "1,2,1"), irrep=1, nroots=5, device="cpu")

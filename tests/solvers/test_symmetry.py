@@ -87,6 +87,7 @@ def test_a_spin_within_an_irrep(solver):
     [
         ({"orbsym": [0, 1] * 3 + [0]}, r"orbsym=\[0, 1.* does not fit the integrals"),
         ({"orbsym": CLOSED_LABELS + 1}, "subtract 1"),
+        ({"orbsym": CLOSED_LABELS + 10 * (np.arange(7) == 6)}, "orbsym % 10"),
         ({"orbsym": [0] * 6}, "orbsym has 6 labels, but there are 7"),
         ({"orbsym": [-1] * 7}, "orbsym must hold whole numbers"),
         ({"orbsym": [0.0] * 7}, "orbsym must hold whole numbers"),
