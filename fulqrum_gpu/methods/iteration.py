@@ -62,6 +62,7 @@ class Iteration:
         self._checkpoint = checkpoint
         self._runtime = sectors[0].storage.runtime
         self._tally = sectors[0].tally
+        self._screened: list[Sector] = []
         self.searches: list[Search] = []
         #: The stored numbers, over all ranks, of the longest vector so far.
         self.longest = max(sector.storage.dimension for sector in sectors if sector.count)
@@ -184,8 +185,10 @@ class Iteration:
             if outcome.missed is not None:
                 self.roots()[-1].sector.drop_highest()
                 sector.add(outcome.missed)
+                while self._screened:  # the new root may gain or lose more than they allowed for
+                    self._screened.pop().searched = False
                 return True
-            sector.searched = True  # and stays so, since the highest root only ever falls
+            sector.searched = True  # this holds on, since the highest root only ever falls
         return False
 
     def _search_sector(
@@ -194,7 +197,9 @@ class Iteration:
         before = self._tally.products
         outcome = search.Outcome(None, True)
         cleared = screen.clears(sector, roots, depth, self._allows)
-        if not cleared:
+        if cleared:
+            self._screened.append(sector)
+        else:
             self._runtime.device.release()
             self.longest = max(self.longest, sector.storage.dimension)
             outcome = search.search_below(sector, roots.level, depth, self._allows)

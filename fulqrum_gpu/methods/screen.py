@@ -6,6 +6,9 @@ finds nothing is clear; any other is searched at full size. The level is raised 
 
 - ten times what the roots themselves lose on those strings, and
 - a quarter of the way to the sector's next P-space value.
+
+The strings are ranked for P-space states. Beside a root of several determinants there can be states
+that the P-space lacks and that need other strings, so all sectors are then searched at full size.
 """
 
 from dataclasses import replace
@@ -59,7 +62,7 @@ class Screen:
     def clears(self, sector: Sector, roots: Roots, depth: float, allows: Allowance) -> bool:
         """Whether the sector has no further state below the highest root, nor near it."""
         gap = sector.next_level(sector.count) - roots.level
-        if not (self._applies_to(sector) and roots.gained < gap < np.inf):
+        if roots.crowded or not (self._applies_to(sector) and roots.gained < gap < np.inf):
             return False
         margin = max(_LOSS_FACTOR * self._loss(allows), _GAP_SHARE * gap)
         if margin >= gap:

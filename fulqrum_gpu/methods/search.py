@@ -50,6 +50,11 @@ class Roots(NamedTuple):
         level = top - max(_MARGIN * tol, 1e-11 * abs(top))
         return cls(level, max(gains, default=np.inf), leading)
 
+    @property
+    def crowded(self) -> bool:
+        """Whether a root needs several determinants, so that its rivals may need other strings."""
+        return self.leading < _CROWDED_WEIGHT
+
     def depth(self, sector: Sector) -> float | None:
         """The share of a lower state that may go unnoticed there; None if it needs no search."""
         next_level = sector.next_level(sector.count)

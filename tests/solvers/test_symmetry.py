@@ -1,6 +1,8 @@
 """Solves that hold one irrep at a time, against dense diagonalisation sector by sector."""
 
 import json
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,7 +20,8 @@ from reference import (
 
 from fulqrum_gpu import GpuConfig, LocalComm, MolecularHamiltonian, load_result, solve
 from fulqrum_gpu.devices.cpu import CpuDevice
-from fulqrum_gpu.methods import screen
+from fulqrum_gpu.methods import pspace, screen
+from fulqrum_gpu.methods.search import Roots
 
 pytestmark = pytest.mark.usefixtures("small_pspace")
 CLOSED, CLOSED_LABELS = symmetric(1, 7, (3, 3), alike=True)
@@ -245,3 +248,19 @@ def test_a_sector_that_the_fewer_strings_describe_badly_is_searched_whole(monkey
     assert result.energies == pytest.approx(expected.energies[:1], abs=1e-7)
     found = [search for search in result.run_record["searches"] if search["found"]]
     assert found and all(search["strings"] == "all" for search in found)
+
+
+@pytest.mark.parametrize("heeding_weights", [True, False])
+def test_a_state_on_strings_that_the_pspace_lacks_is_found(monkeypatch, heeding_weights):
+    """On the best quarter of the strings, the second root is 0.67 hartree too high.
+
+    Either the roots' small leading weights show that, or the deep state found in another sector.
+    """
+    script = runpy.run_path(Path(__file__).parents[2] / "scripts" / "check_lowest_roots.py")
+    problem = script["hard_problem"](47)
+    monkeypatch.setattr(pspace, "SIZE", 40)
+    monkeypatch.setattr(screen, "LEAST_DIMENSION", 0)
+    if not heeding_weights:
+        monkeypatch.setattr(Roots, "crowded", False)
+    expected = script["dense_roots"](problem, 3)
+    assert solved(problem, nroots=3).energies == pytest.approx(expected, abs=1e-8)
