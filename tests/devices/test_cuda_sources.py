@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -37,10 +38,11 @@ def compile_for(source, capability):
 @pytest.mark.parametrize("capability", [75, 80, 90, 100])
 def test_every_kernel_compiles(capability):
     forms = FORMS if capability == 90 else [best_form(capability)]
-    for form in forms:
-        for file, variant in compilation_units(form):
-            result = compile_for(source_text(file, form, variant), capability)
-            assert result[:4] == b"\x7fELF", f"{file}, {form}: {result}"
+    units = [(file, form, variant) for form in forms for file, variant in compilation_units(form)]
+    with ThreadPoolExecutor(2) as pool:
+        results = pool.map(lambda unit: compile_for(source_text(*unit), capability), units)
+        for unit, result in zip(units, results, strict=True):
+            assert result[:4] == b"\x7fELF", f"{unit}: {result}"
 
 
 def test_the_compiler_refuses_a_form_that_the_card_lacks():
