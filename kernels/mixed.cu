@@ -15,8 +15,9 @@
 // add. The loops are written for the fewest instructions. What bounds the kernel is the rate of
 // atomic additions in L2, so more speed needs less work and not more overlap: keeping the source
 // row in shared memory, buffering the gathers twice, staging or aligning the additions, longer MMA
-// shapes and cache hints all gain a few percent at most. Regrouping the strings into fuller tiles
-// saves less than it costs to restore their order.
+// shapes, cache hints, all passes of a row in one block and other orders of the rows all gain a few
+// percent at most. Regrouping the strings into fuller tiles gains up to 10%, before the passes that
+// would restore their order.
 
 constexpr unsigned WINDOW = 0x7fff;  // source columns that a word can name
 constexpr int TILE = 16;
