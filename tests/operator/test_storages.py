@@ -1,6 +1,5 @@
 """Every stored form, on every exchange, against the dense reference."""
 
-import itertools
 from contextlib import closing, contextmanager
 
 import numpy as np
@@ -108,10 +107,8 @@ def check_every_storage(problem, orbsym, signs, ranks, **options):
     on_ranks(ranks, check)
 
 
-@pytest.mark.parametrize(
-    ("shape", "exchange"),
-    [*itertools.product([(1, 1), (2, 1), (1, 3), (2, 2)], EXCHANGES), ((3, 2), "two_level")],
-)
+@pytest.mark.parametrize("exchange", EXCHANGES)
+@pytest.mark.parametrize("shape", [(1, 1), (2, 1), (1, 3), (2, 2), (3, 2)])
 def test_packed_blocks(device, exchange, shape):
     problem, orbsym = symmetric(1, 7, (3, 3), (31, 31), alike=True)
     options = {"device": device, "process_grid": shape, "exchange": exchange}
