@@ -1,8 +1,6 @@
 """Measured samples: reading Qiskit counts, and choosing half strings from them."""
 
-import ast
 import contextlib
-import json
 import logging
 import math
 import numbers
@@ -15,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fulqrum_gpu.formats.counts_text import line_of, parse_pairs, read_limited
 from fulqrum_gpu.formats.files import FilePath, LineError, as_text, open_input, quoted
 from fulqrum_gpu.model.checks import checked_nelec, checked_norb, is_integer
 from fulqrum_gpu.model.words import WORD_BITS, text_fault
@@ -22,12 +21,7 @@ from fulqrum_gpu.model.words import WORD_BITS, text_fault
 _log = logging.getLogger("fulqrum_gpu")
 
 _HEXADECIMAL = re.compile(r"0x[0-9a-f]+", re.I)
-_LINE_COMMENT = re.compile(r"(?m)(?:^|(?<=\s))//.*")
 _DECIMAL = re.compile(r"0|[1-9][0-9]{0,80}")
-# What printing a Counter, a defaultdict or NumPy scalars puts around the values.
-_CONTAINER = re.compile(r"(?s)^[\w.]+\((?:<class '\w+'>,)?\s*(\{.*\})\s*\)$")
-_SCALAR = re.compile(r"\b(?:np|numpy)\.(?:u?int\d+|float\d+|str_)(?=\()")
-_EXPECTED = 'expected one JSON object of counts, such as {"0101": 12, "0110": 3}'
 
 
 def strings_from_counts(
@@ -102,12 +96,12 @@ def read_counts(path: FilePath, *, norb: int | None = None) -> dict[str, float]:
     """
     width = None if norb is None else 2 * checked_norb(norb)
     with open_input(path) as stream, as_text(stream) as reader:
-        text = reader.read()
+        text = read_limited(reader)
         counts: dict[str, float] = {}
-        pairs = _pairs(text)
+        pairs = parse_pairs(text)
         decimal = width is not None and _are_decimal([str(key) for key, _ in pairs], width)
         for written, count in pairs:
-            key = f"{int(written):0{width}b}" if decimal else written
+            key = f"{int(str(written)):0{width}b}" if decimal else written
             try:
                 if not isinstance(key, str):
                     raise ValueError(f"the sample {key!r} is not in quotes")
@@ -119,7 +113,7 @@ def read_counts(path: FilePath, *, norb: int | None = None) -> dict[str, float]:
                     _sample(key, width)
                 counts[key] = _weight(key, count)
             except ValueError as error:
-                raise LineError(_line_of(written, text), str(error)) from None
+                raise LineError(line_of(written, text), str(error)) from None
         return counts
 
 
@@ -127,50 +121,6 @@ def _are_decimal(keys: list[str], width: int) -> bool:
     """Keys of only 0 and 1 could be bits that lost their quotes or their leading zeros."""
     fit = all(_DECIMAL.fullmatch(key) and not int(key) >> width for key in keys)
     return fit and any(key.strip("01") for key in keys)
-
-
-class _Pairs(list[tuple[Any, Any]]):
-    """The members of an object, kept as a list so that repeated keys are seen."""
-
-
-def _pairs(text: str) -> _Pairs:
-    try:
-        data = json.loads(text, object_pairs_hook=_Pairs)
-    except json.JSONDecodeError as error:
-        data = _python_literal(text)
-        if data is None:
-            raise LineError(error.lineno, f"not JSON ({error.msg}); {_EXPECTED}") from None
-    except RecursionError:
-        raise LineError(1, f"nested too deeply; {_EXPECTED}") from None
-    if type(data) is list and len(data) == 1:
-        data = data[0]
-    if isinstance(data, _Pairs):
-        data = next((value for key, value in data if key == "counts"), data)
-    if not isinstance(data, _Pairs) or not data:
-        raise LineError(1, f"no samples found; {_EXPECTED}")
-    return data
-
-
-def _python_literal(text: str) -> _Pairs | None:
-    """Parse, without running anything, a dict with single quotes, comments or a trailing comma."""
-    text = _CONTAINER.sub(r"\1", _SCALAR.sub("", _LINE_COMMENT.sub("", text)).strip())
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            node = ast.parse(text, mode="eval").body
-        if not isinstance(node, ast.Dict):
-            return None
-        members = [(key, value) for key, value in zip(node.keys, node.values, strict=True) if key]
-        pairs = _Pairs((ast.literal_eval(key), ast.literal_eval(value)) for key, value in members)
-    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-        return None
-    return pairs if len(pairs) == len(node.keys) else None
-
-
-def _line_of(key: Any, text: str) -> int:
-    """Return the line on which `key` last appears as a key."""
-    places = re.finditer(rf"""(?<![\w.]){re.escape(str(key))}["']?\)?\s*:""", text)
-    return text.count("\n", 0, max((place.start() for place in places), default=0)) + 1
 
 
 def _digits(key: str) -> str:

@@ -11,14 +11,20 @@ from typing import TextIO
 import numpy as np
 from numpy.typing import NDArray
 
+from fulqrum_gpu.formats import limits
 from fulqrum_gpu.formats.fcidump_header import Header
 from fulqrum_gpu.formats.fcidump_scan import scan
 from fulqrum_gpu.formats.files import LineError, quoted
+from fulqrum_gpu.formats.limits import Distinct, Limit
+from fulqrum_gpu.model.memory import require_host_bytes
 
-CHUNK_CHARACTERS = 1 << 19
+CHUNK_CHARACTERS = limits.BLOCK_CHARACTERS
+ENTRIES = Limit("entries", 1 << 18, 16, "distinct set of indices")
 # An imaginary part, or an integral that couples the spins, counts as zero up to this size.
 NEGLIGIBLE = 1e-12
 
+# What sorting the entries into arrays takes, beside the entries themselves.
+_WORKING_BYTES = 48
 _ROW = np.dtype([("value", np.float64), ("indices", np.int16, 4)])
 _MAX_INDEX = np.iinfo(np.int16).max
 _COMMENT = re.compile(r"[!#\x1a].*")
@@ -63,10 +69,15 @@ def read_body(stream: TextIO, header: Header) -> Entries:
     columns = _Columns()
     chunks = [_parse_lines([header.rest], header.last_line, columns)]
     next_line, ends_in_digit = header.last_line + 1, False
-    while text := stream.read(CHUNK_CHARACTERS) + stream.readline(CHUNK_CHARACTERS):
+    size = _Size(header.norb)
+    for text in limits.blocks_of(stream, CHUNK_CHARACTERS):
+        if limits.has_long_line(text):
+            raise limits.long_line_error(next_line + text.count("\n", 0, -1))
         entries, next_line = _parse_chunk(text, next_line, columns)
+        size.add(entries, len(text), next_line - 1)
         chunks.append(entries)
         ends_in_digit = text[-1].isdigit()
+    del size
     body = Entries(
         np.concatenate([chunk.values for chunk in chunks]),
         np.concatenate([chunk.indices for chunk in chunks], axis=1),
@@ -81,6 +92,28 @@ def read_body(stream: TextIO, header: Header) -> Entries:
             "the last line may be cut short inside its last index; end it if it is whole",
         )
     return body
+
+
+class _Size:
+    """Holds the body to the limits while it is read."""
+
+    def __init__(self, norb: int) -> None:
+        # Indices may reach 2 NORB, so this is twice all that they can spell.
+        self._most = Limit(f"entries for NORB={norb}", ENTRIES.base + 2 * (2 * norb) ** 4)
+        self._distinct = Distinct()
+        self._entries = self._characters = self._entries_that_fit = 0
+
+    def add(self, entries: Entries, characters: int, last_line: int) -> None:
+        self._entries += len(entries)
+        self._characters += characters
+        self._distinct.add(np.ascontiguousarray(entries.indices.T).view(np.int64).ravel())
+        self._most.require(self._entries)
+        self._distinct.require(ENTRIES, self._entries)
+        limits.LINES.require(last_line, self._entries)
+        limits.CHARACTERS.require(self._characters, self._entries)
+        if self._entries > max(self._entries_that_fit, ENTRIES.base):
+            require_host_bytes(_WORKING_BYTES * self._entries, f"{self._entries:,} entries")
+            self._entries_that_fit = 2 * self._entries
 
 
 @dataclass

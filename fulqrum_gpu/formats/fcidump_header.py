@@ -1,14 +1,15 @@
 """The Fortran namelist that opens an FCIDUMP file."""
 
-import itertools
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TextIO
 
 from fulqrum_gpu.formats.files import LineError, quoted
+from fulqrum_gpu.model.checks import MAX_ORBITALS
 
-_MAX_LINES = 2000
-_MAX_LINE_LENGTH = 1 << 16
+MAX_LINES = 2000
+MAX_CHARACTERS = 1 << 20
 
 _OPENING = re.compile(r"\s*(?:[&$]\s*FCI\w*|(?=(?:NORB|NELEC|MS2)\s*=))", re.I)
 _QUOTE_OR_COMMENT = re.compile(r"""'[^']*'|"[^"]*"|[!#].*""")
@@ -16,7 +17,7 @@ _TERMINATOR = re.compile(r"[&$/]\s*END(?:FCI)?\b|^\s*END\s*$|[/$]|^\s*&\s*$|&(?=
 _KEY = re.compile(r"\b([A-Z]\w*)\s*(?:\([^()=]*\)\s*)?=", re.I)
 _INTEGER = re.compile(r"(?:1\*)?([-+]?[0-9]{1,18})(?:\.0*)?")
 _REPEATED = re.compile(r"(?:([0-9]{1,3})\*)?\+?([0-9]{1,9})")
-_INTEGRAL_LINE = re.compile(r"\s*[-+]?[0-9]*\.[0-9]\S*(?:[\s,]+[0-9]+){4}\s*$")
+_INTEGRAL_LINE = re.compile(r"\s*+[-+]?[0-9]*+\.[0-9][^\s,]*+(?:[\s,]++[0-9]++){4}\s*$")
 # Keys that people write in place of MS2, with the value that each has for a closed shell.
 _SPIN_KEYS = {"MS": 0, "SZ": 0, "SPIN": 0, "S": 0, "S2": 0, "MULT": 1, "MULTIPLICITY": 1}
 
@@ -95,8 +96,7 @@ def _namelist_text(stream: TextIO) -> tuple[int, str, str]:
     """Return the opening line's number, the text up to the terminator, and the rest of its line."""
     first_line = 0
     pieces: list[str] = []
-    lines = iter(lambda: stream.readline(_MAX_LINE_LENGTH), "")
-    for number, line in enumerate(itertools.islice(lines, _MAX_LINES), 1):
+    for number, line in _limited_lines(stream):
         line = _QUOTE_OR_COMMENT.sub(_unquoted_word, line.rstrip("\n").lstrip("\ufeff"))
         if not first_line:
             if _INTEGRAL_LINE.match(line):
@@ -116,6 +116,19 @@ def _namelist_text(stream: TextIO) -> tuple[int, str, str]:
     raise LineError(1, "not an FCIDUMP file: it is empty or has no header '&FCI NORB=...'")
 
 
+def _limited_lines(stream: TextIO) -> Iterator[tuple[int, str]]:
+    number, room = 0, MAX_CHARACTERS
+    while line := stream.readline(room + 1):
+        number, room = number + 1, room - len(line)
+        if number > MAX_LINES or room < 0:
+            raise LineError(
+                number,
+                "not an FCIDUMP file: no header '&FCI NORB=... &END' ends within the limit of "
+                f"{MAX_LINES:,} lines and {MAX_CHARACTERS:,} characters",
+            )
+        yield number, line
+
+
 def _unquoted_word(match: re.Match[str]) -> str:
     """Drop a comment, and make a quoted value one word that can pass for no key or terminator."""
     return "" if match[0][0] in "!#" else re.sub(r"[^\w.+-]", "_", match[0][1:-1])
@@ -126,9 +139,10 @@ def _assignments(text: str, first_line: int) -> _Assignments:
     found: _Assignments = {}
     keys = list(_KEY.finditer(text))
     stops = [key.start() for key in keys[1:]] + [len(text)]
+    line, counted = first_line, 0
     for key, stop in zip(keys, stops, strict=False):
         values = re.findall(r"[^\s,;&]+", text[key.end() : stop].upper())
-        line = first_line + text.count("\n", 0, key.start())
+        line, counted = line + text.count("\n", counted, key.start()), key.start()
         found.setdefault(key[1].upper(), []).append((line, values))
     return found
 
@@ -148,7 +162,7 @@ def _integer(assignments: _Assignments, key: str) -> int | None:
 
 def _orbsym(assignments: _Assignments, norb: int) -> tuple[int, ...] | None:
     """A namelist may write 4*1 for 1,1,1,1. Only a request for an irrep needs the labels."""
-    if len(assignments.get("ORBSYM", ())) != 1:
+    if len(assignments.get("ORBSYM", ())) != 1 or norb > 2 * MAX_ORBITALS:
         return None
     labels: list[int] = []
     for value in assignments["ORBSYM"][0][1]:

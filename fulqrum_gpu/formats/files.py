@@ -1,39 +1,20 @@
 """Opening users' input files: compression, text encodings, and errors that name the place."""
 
-import bz2
-import codecs
-import gzip
 import io
-import lzma
+import json
 import os
-import tokenize
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Any, TextIO
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import BinaryIO, TextIO
 
 FilePath = str | os.PathLike[str]
 
 ZIP_MAGIC = b"PK\x03\x04"
 NPY_MAGIC = b"\x93NUMPY"
 
-_DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
-    b"\x1f\x8b\x08": gzip.open,
-    b"\xfd7zXZ\x00": lzma.open,
-    b"BZh91AY&SY": bz2.open,
-}
-# UTF-32 comes first because its little-endian mark starts with that of UTF-16.
-_ENCODINGS = {
-    (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE): "utf-32",
-    (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE): "utf-16",
-}
-_READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
-_NUMPY_ERRORS = (
-    *(ValueError, TypeError, SyntaxError, tokenize.TokenError),  # a damaged array header
-    *(OverflowError, MemoryError),  # an absurd shape
-    RuntimeError,  # an encrypted archive, or an unknown compression
-)
+_READ_ERRORS = (OSError, EOFError, zlib.error, zipfile.BadZipFile)
 _SHOWN_CHARACTERS = 80
 
 
@@ -44,56 +25,88 @@ class LineError(ValueError):
         super().__init__(f"line {line}: {cause}")
 
 
+class _Expanded(io.RawIOBase):
+    """A decompressor's output, with its failures as OSError: each has error classes of its own."""
+
+    def __init__(self, source: BinaryIO) -> None:
+        self._source = source
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._source.tell()
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        with _as_os_error():
+            return self._source.seek(offset, whence)
+
+    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
+        with _as_os_error():
+            data = self._source.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+
+@contextmanager
+def _as_os_error() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, MemoryError):
+        raise
+    except Exception as error:
+        raise OSError(str(error)) from None
+
+
 @contextmanager
 def open_input(path: FilePath) -> Iterator[io.BufferedReader]:
-    """Open a file as bytes, undoing gzip, xz or bzip2 whatever its name.
+    """Open a file as bytes, undoing gzip, xz, bzip2 or zstd whatever its name.
 
     A failure to read, and any ValueError of the block, leaves as a ValueError that names the file.
     """
+    from xopen import xopen
+
     if not isinstance(path, str | os.PathLike):
         raise ValueError(f"expected the path of a file, not a {type(path).__name__}")
     try:
-        with ExitStack() as stack:
-            stream = stack.enter_context(open(os.path.expanduser(path), "rb"))
-            for magic, decompressor in _DECOMPRESSORS.items():
-                if starts_with(stream, magic):
-                    stream = stack.enter_context(decompressor(stream))
-                    break
-            yield stream
+        with (
+            open(os.path.expanduser(path), "rb") as file,
+            # xopen would trust a name over the content, so it gets the file without one.
+            open(file.fileno(), "rb", closefd=False) as nameless,
+            xopen(nameless, "rb", threads=0) as source,
+        ):
+            yield nameless if source is nameless else io.BufferedReader(_Expanded(source))
     except ValueError as error:
         joint = "," if str(error).startswith("line ") else ":"
         raise ValueError(f"{os.fspath(path)}{joint} {error}") from None
     except _READ_ERRORS as error:
         cause = getattr(error, "strerror", None) or f"it is damaged or cut short ({error})"
         raise ValueError(f"{os.fspath(path)}: cannot read the file: {cause}") from None
+    except MemoryError:
+        raise ValueError(
+            f"{os.fspath(path)}: its content cannot fit within this process's memory limit"
+        ) from None
 
 
-@contextmanager
-def numpy_errors() -> Iterator[None]:
-    """Turn the many ways in which loading a NumPy file fails into a ValueError."""
-    try:
-        yield
-    except _NUMPY_ERRORS as error:
-        if "allow_pickle" in str(error):
-            raise ValueError(
-                "it holds pickled Python objects, which are never loaded; "
-                "save an array of numbers or text"
-            ) from None
-        raise ValueError(f"not a readable NumPy file: {error}") from None
+def is_compressed(stream: io.BufferedReader) -> bool:
+    """Tell whether a stream from `open_input` comes from a decompressor."""
+    return isinstance(stream.raw, _Expanded)
 
 
-def starts_with(stream: io.BufferedReader, magic: bytes | tuple[bytes, ...]) -> bool:
+def starts_with(stream: io.BufferedReader, magic: bytes) -> bool:
     """Look at the first bytes without consuming them, so that pipes can be read too."""
-    return stream.peek(16).startswith(magic)
+    return stream.peek(len(magic)).startswith(magic)
 
 
 def as_text(stream: io.BufferedReader) -> TextIO:
-    """Decode as UTF-8, or as a byte-order mark says, with every line ending made a newline."""
-    marked = (name for marks, name in _ENCODINGS.items() if starts_with(stream, marks))
-    return io.TextIOWrapper(stream, encoding=next(marked, "utf-8-sig"), errors="replace")
+    """Decode UTF-8, UTF-16 or UTF-32, with every line ending made a newline."""
+    return io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)), errors="replace")
 
 
 def quoted(text: str) -> str:
     """Quote a piece of a file for a message."""
-    text = " ".join(text.split())
+    text = " ".join(text.split(maxsplit=_SHOWN_CHARACTERS))
     return repr(text if len(text) <= _SHOWN_CHARACTERS else text[:_SHOWN_CHARACTERS] + "...")

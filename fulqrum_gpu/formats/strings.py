@@ -1,42 +1,30 @@
 """Reading half strings from text, a NumPy array file or a packed binary file."""
 
 import io
-import logging
 import os
 import re
-import warnings
-from collections import Counter
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fulqrum_gpu.formats import npy, strings_rows
 from fulqrum_gpu.formats.files import (
     NPY_MAGIC,
     ZIP_MAGIC,
     FilePath,
-    LineError,
     as_text,
-    numpy_errors,
     open_input,
-    quoted,
     starts_with,
 )
+from fulqrum_gpu.formats.strings_text import read_text
 from fulqrum_gpu.model.checks import MAX_ORBITALS, checked_norb
-from fulqrum_gpu.model.words import Locate, common_electron_count, to_words
+from fulqrum_gpu.model.memory import require_host_bytes
+from fulqrum_gpu.model.words import Words, common_electron_count, to_words
 
-_log = logging.getLogger("fulqrum_gpu")
-
-_BINARY_NAME = re.compile(r"\.bin(\.gz|\.xz|\.bz2)?$", re.I)
-_COMMENT = re.compile(r"(?:[#!%\x1a]|//).*")
-_FIELD = re.compile(r"""[^\s,;:|="'`\u2018\u2019\u201c\u201d\ufeff()\[\]{}<>]+""")
-_NUMBER = re.compile(r"[-+]?[0-9.]+(?:E[-+]?[0-9]+)?|0X[0-9A-F]+", re.I)
-_DECORATION = re.compile(r"\b0b|(?<!\S)[-_*~+]+(?!\S)")  # a binary prefix, a rule or a bullet
-_SPIN = re.compile(r"(?<![a-z])(?:alpha|beta)(?![a-z])")
-_DIGIT_LIKE = re.compile(r"[01OoIl]")
-_ROWS_SAMPLED = 100
-
-_Row = tuple[int, list[str]]
+_BINARY_NAME = re.compile(r"\.bin(\.gz|\.xz|\.bz2|\.zst)?$", re.I)
+_STRINGS_AT_ONCE = 1 << 16
+_BYTES_BESIDE_DIGITS = 57  # of a Python string in a list
 
 
 def read_strings(path: FilePath, *, norb: int | None = None) -> list[str] | NDArray[Any]:
@@ -56,151 +44,74 @@ def read_strings(path: FilePath, *, norb: int | None = None) -> list[str] | NDAr
         norb = checked_norb(norb)
     with open_input(path) as stream:
         if starts_with(stream, NPY_MAGIC):
-            return _read_array(stream.read(), norb)
+            return _read_array(stream, norb)
         if _BINARY_NAME.search(os.fspath(path)):
-            return _read_packed(stream.read(), norb)
+            if norb is None:
+                raise ValueError("a .bin file does not say how wide its strings are; pass norb")
+            return _as_texts(_read_packed(stream, norb), norb)
         if starts_with(stream, ZIP_MAGIC):
             raise ValueError("this is an archive or a workbook; save text or one .npy array")
         with as_text(stream) as text:
-            return _read_text(text.read(), path, norb)
-
-
-def _check(strings: Any, norb: int, locate: Locate) -> None:
-    common_electron_count(to_words(strings, norb, "half", locate), locate)
+            return _as_texts(*read_text(text, path, norb))
 
 
 def _at_index(position: int) -> str:
     return f"string at index {position}"
 
 
-def _read_array(data: bytes, norb: int | None) -> NDArray[Any]:
-    with numpy_errors():
-        array: NDArray[Any] = np.load(io.BytesIO(data), allow_pickle=False)
-    if array.ndim == 2 and array.shape[1] == 1 and norb != 1:
-        array = array[:, 0]
-    if norb is None and array.dtype.kind in "SU" and array.size:
-        norb = checked_norb(np.char.str_len(array).max())
-    _check(array, norb or MAX_ORBITALS, _at_index)
-    return array
+def _read_array(stream: io.BufferedReader, norb: int | None) -> npy.Array:
+    header = npy.read_array_header(stream)
+    has_two_words = header.shape[1:] == (2,)
+    strings_rows.STRINGS.require(header.size // 2 if has_two_words else header.size)
+    if not header.size:
+        raise ValueError("the list of half strings is empty")
+    if has_two_words and header.dtype.kind == "u" and header.dtype.itemsize == 8:
+        array = npy.read_array_data(stream, header)
+        common_electron_count(to_words(array, norb or MAX_ORBITALS, "half", _at_index), _at_index)
+        return array
+    if len(header.shape) != 1 and (header.shape[1:] != (1,) or norb == 1):
+        raise ValueError(
+            "the half strings must be a 1-D array or (N, 2) uint64 words, "
+            f"not {header.dtype} of shape {header.shape}"
+        )
+
+    packed: list[Words] = []
+
+    def pack(block: npy.Array, start: int) -> None:
+        nonlocal norb
+        if norb is None and block.dtype.kind in "SU":
+            norb = checked_norb(max(map(len, block.tolist())))
+        width = norb or MAX_ORBITALS
+        packed.append(to_words(block, width, "half", lambda at: _at_index(start + at)))
+
+    array = npy.read_array_data(stream, header, pack)
+    common_electron_count(np.concatenate(packed), _at_index)
+    return array.ravel()
 
 
-def _read_packed(data: bytes, norb: int | None) -> list[str]:
-    if norb is None:
-        raise ValueError("a .bin file does not say how wide its strings are; pass norb")
+def _read_packed(stream: io.BufferedReader, norb: int) -> Words:
     size = -(-norb // 8)
+    data = bytearray()
+    while block := stream.read(npy.BLOCK_BYTES):
+        data += block
+        strings_rows.STRINGS.require(len(data) // size)
     if len(data) % size:
         raise ValueError(
             f"{len(data)} bytes are not a whole number of {size}-byte strings ({norb} orbitals)"
         )
-    values = [int.from_bytes(data[at : at + size], "big") for at in range(0, len(data), size)]
-    _check(values, norb, _at_index)
-    return [f"{value:0{norb}b}" for value in values]
+    octets = np.zeros((len(data) // size, MAX_ORBITALS // 8), np.uint8)
+    octets[:, :size] = np.frombuffer(data, np.uint8).reshape(-1, size)[:, ::-1]
+    words = to_words(octets.view("<u8"), norb, "half", _at_index)
+    common_electron_count(words, _at_index)
+    return words
 
 
-def _read_text(text: str, path: FilePath, norb: int | None) -> list[str]:
-    rows = _strings_first(_rows(text), norb)
-    width = norb or _usual_width(rows)
-    titles = next((n for n, (_, fields) in enumerate(rows) if not _is_title(fields, width)), None)
-    if titles is None:
-        raise LineError(1, "the file has no strings of 0 and 1")
-    for line, fields in rows[:titles]:
-        note = f"{path}, line {line}: skipped the title {quoted(' '.join(fields))}"
-        if _resembles_string(fields, width):
-            warnings.warn(f"{note}, which may be a mistyped string", stacklevel=3)
-        else:
-            _log.info("%s", note)
-    rows = rows[titles:]
-    _refuse_spin_sections(text, rows, width)
-    if width > MAX_ORBITALS:
-        raise LineError(rows[0][0], f"{width} digits: the limit is {MAX_ORBITALS} orbitals")
-    strings = [fields[0] for _, fields in rows]
-    _check(strings, width, lambda position: f"line {rows[position][0]}")
-    _refuse_second_strings(rows, width)
-    return strings
-
-
-def _rows(text: str) -> list[_Row]:
-    """Return the number and the fields of each line that has any; of each item, for a list."""
-    text = _DECORATION.sub("", _COMMENT.sub("", text))
-    lines = enumerate(map(_FIELD.findall, text.split("\n")), 1)
-    rows = [(line, fields) for line, fields in lines if fields]
-    if text.lstrip().startswith("[") and text.count("[") == 1 and "(" not in text:
-        return [(line, [field]) for line, fields in rows for field in fields]
-    return rows
-
-
-def _strings_first(rows: list[_Row], norb: int | None) -> list[_Row]:
-    """Move the column of strings to the front, if row numbers or weights come before it."""
-    votes = Counter(
-        (len(field), -column)
-        for _, fields in rows[:_ROWS_SAMPLED]
-        for column, field in enumerate(fields)
-        if _is_string(field, norb or len(field))
-    )
-    filled = [key for key, count in votes.items() if 2 * count >= len(rows[:_ROWS_SAMPLED])]
-    column = -max(filled)[1] if filled else 0
-    return [(line, fields[column:] + fields[:column]) for line, fields in rows] if column else rows
-
-
-def _usual_width(rows: list[_Row]) -> int:
-    """Return the commonest width, or the greatest if all shorter strings lack leading zeros."""
-    strings = [fields[0] for _, fields in rows if not fields[0].strip("01")]
-    widths = Counter(map(len, strings))
-    widest = max(widths, default=1)
-    if all(string[0] == "1" for string in strings if len(string) < widest):
-        return widest
-    return widths.most_common(1)[0][0]
-
-
-def _is_title(fields: list[str], width: int) -> bool:
-    """Tell words from a mistyped string or a number, which must not be skipped."""
-    if all(map(_NUMBER.fullmatch, fields)):
-        return False
-    digits = fields[0].count("0") + fields[0].count("1")
-    mistyped = 2 * digits >= max(width, len(fields[0]))
-    return not mistyped and not any(_is_string(field, width) for field in fields)
-
-
-def _resembles_string(fields: list[str], width: int) -> bool:
-    """Tell whether a title is mostly 0, 1 and letters like them, or has a string's width."""
-    first = fields[0]
-    texts = ["".join(fields)] + ([] if _NUMBER.fullmatch(first) else [first])
-    mostly = any(2 * len(_DIGIT_LIKE.findall(text)) > len(text) + 1 for text in texts)
-    as_wide = abs(len(first) - width) <= 1 and ("0" in first or "1" in first)
-    return mostly or as_wide
-
-
-def _refuse_spin_sections(text: str, rows: list[_Row], width: int) -> None:
-    """Refuse a heading, between strings, that names another spin than the one before it."""
-    text = text.lower()
-    if "beta" not in text:
-        return
-    lines = {line for line, fields in rows if _is_string(fields[0], width)}
-    first, last, spin = min(lines, default=0), max(lines, default=0), "alpha"
-    for line, content in enumerate(text.split("\n")[:last], 1):
-        named = set() if line in lines else set(_SPIN.findall(content))
-        if len(named) == 1 and spin not in named:
-            (spin,) = named
-            if line > first:
-                raise LineError(
-                    line, f"a section of {spin} strings starts; give each spin a file of its own"
-                )
-
-
-def _is_string(field: str, width: int) -> bool:
-    return len(field) == width and not field.strip("01")
-
-
-def _refuse_second_strings(rows: list[_Row], width: int) -> None:
-    """Refuse further strings on a line, which would be dropped as weights.
-
-    A count such as 1000 can pass for a string, but has no leading zero and does not fill a column.
-    """
-    seconds = [
-        (line, field) for line, fields in rows for field in fields[1:] if _is_string(field, width)
-    ]
-    for line, field in seconds:
-        if field[0] == "0" or len(seconds) >= len(rows):
-            raise LineError(
-                line, f"{quoted(field)} looks like a second string; write one string a line"
-            )
+def _as_texts(words: Words, width: int) -> list[str]:
+    require_host_bytes(len(words) * (width + _BYTES_BESIDE_DIGITS), f"{len(words):,} strings")
+    texts: list[str] = []
+    for start in range(0, len(words), _STRINGS_AT_ONCE):
+        octets = words[start : start + _STRINGS_AT_ONCE].astype("<u8").view(np.uint8)
+        bits = np.unpackbits(octets, axis=1, count=width, bitorder="little")
+        digits = (bits[:, ::-1] + ord("0")).tobytes().decode()
+        texts += [digits[at : at + width] for at in range(0, len(digits), width)]
+    return texts

@@ -1,0 +1,145 @@
+"""The text of a file of counts: reading it within limits, and parsing it as JSON or a dict."""
+
+import ast
+import json
+import re
+import warnings
+from collections.abc import Iterator
+from typing import TextIO
+
+import numpy as np
+
+from fulqrum_gpu.formats import limits
+from fulqrum_gpu.formats.files import LineError
+from fulqrum_gpu.formats.limits import Distinct, Limit
+from fulqrum_gpu.model.memory import require_host_bytes
+
+# An entry is what stands between two commas. Lists beside the counts may repeat theirs.
+ENTRIES = Limit("entries", 1 << 25)
+CHARACTERS = Limit("characters", 1 << 27, 512, "distinct entry")
+ITEMS = Limit("lines or entries", 1 << 24, 4, "distinct entry")
+MARKS = Limit("keys and brackets", 1 << 20, 4, "distinct entry")
+ENTRY_CHARACTERS = Limit("characters without a comma", 1 << 24)
+LITERAL_CHARACTERS = Limit("characters in one entry of a Python dict", 1 << 16)
+NESTING = Limit("levels of nested brackets", 100)
+
+_EXPECTED = 'expected one JSON object of counts, such as {"0101": 12, "0110": 3}'
+_ALL_BUT_BRACKETS = re.compile(r"""(?s)(?:"(?:[^"\\]++|\\.)*+"?|[^][{}()"]++)++""")
+_COMMENT = re.compile(r"#.*|//(?<!\S//).*")
+# What printing a Counter, a defaultdict or NumPy scalars puts around the values.
+_CONTAINER = re.compile(r"(?:[\w.]*+\((?:<class '\w+'>,)?\s*+)*+\{")
+_SCALAR = re.compile(r"\b(?:np|numpy)\.(?:u?int\d+|float\d+|str_)(?=\()")
+_PIECE_CHARACTERS = 1 << 14
+_LONGEST_KEY_SOUGHT = 1000
+_BYTES_FOR_ENTRY = 150  # its key, its pair and its place in the result, beside the key's digits
+
+
+class Pairs(list[tuple[object, object]]):
+    """The members of an object, kept as a list so that repeated keys are seen."""
+
+
+def read_limited(stream: TextIO) -> str:
+    """Return the whole text, which may be one line, unless it passes a limit on the way."""
+    blocks: list[str] = []
+    distinct = Distinct()
+    characters = lines = commas = marks = since_comma = 0
+    while block := stream.read(limits.BLOCK_CHARACTERS):
+        if not blocks:
+            _check_nesting(block)
+        blocks.append(block)
+        entries = block.split(",")
+        ENTRY_CHARACTERS.require(since_comma + len(entries[0]))
+        since_comma = len(entries[-1]) + (since_comma if len(entries) == 1 else 0)
+        distinct.add(np.fromiter(map(hash, set(entries)), np.int64))
+        characters += len(block)
+        commas += len(entries) - 1
+        lines += _count(block, "\n")
+        marks += _count(block, ":[{(")
+        ENTRIES.require(commas)
+        distinct.require(CHARACTERS, characters)
+        distinct.require(ITEMS, max(lines, commas))
+        distinct.require(MARKS, marks)
+        if len(blocks) % 64 == 0:
+            require_host_bytes(characters + _BYTES_FOR_ENTRY * marks // 3, "the counts")
+    return "".join(blocks)
+
+
+def _count(text: str, marks: str) -> int:
+    return sum(text.count(mark) for mark in marks if mark in text)
+
+
+def _check_nesting(text: str) -> None:
+    """Parsers recurse, and Python's own guard is gone if a program raises the recursion limit."""
+    if NESTING.allows(_count(text, "[{(")):
+        return
+    brackets = np.frombuffer(_ALL_BUT_BRACKETS.sub("", text).encode(), np.uint8)
+    steps = np.where(np.isin(brackets, list(b"[{(")), np.int8(1), np.int8(-1))
+    NESTING.require(int(np.cumsum(steps, dtype=np.int32).max(initial=0)))
+
+
+def parse_pairs(text: str) -> Pairs:
+    """Return the samples and their counts as they are written."""
+    _check_nesting(text)
+    try:
+        data = json.loads(text, object_pairs_hook=Pairs)
+    except json.JSONDecodeError as error:
+        data = _python_literal(text)
+        if data is None:
+            raise LineError(error.lineno, f"not JSON ({error.msg}); {_EXPECTED}") from None
+    if type(data) is list and len(data) == 1:
+        data = data[0]
+    if isinstance(data, Pairs):
+        data = next((value for key, value in data if key == "counts"), data)
+    if not isinstance(data, Pairs) or not data:
+        raise LineError(1, f"no samples found; {_EXPECTED}")
+    return data
+
+
+def _python_literal(text: str) -> Pairs | None:
+    """Parse, without running anything, a dict with single quotes, comments or a trailing comma."""
+    text = _COMMENT.sub("", text).strip()
+    opening, stop = _CONTAINER.match(text), text.rfind("}")
+    if not opening or "".join(text[stop:].split(maxsplit=NESTING.base)) != _closing(opening[0]):
+        return None
+    pairs = Pairs()
+    for piece in _pieces(text, opening.end(), stop):
+        members = _members(_SCALAR.sub("", piece))
+        if members is None:
+            return None
+        pairs += members
+    return pairs
+
+
+def _closing(opening: str) -> str:
+    return "}" + ")" * opening.count("(")
+
+
+def _pieces(text: str, start: int, stop: int) -> Iterator[str]:
+    """Cut the members of a dict at commas: a syntax tree takes a hundred times its text's room."""
+    while start < stop:
+        cut = text.find(",", start + _PIECE_CHARACTERS, stop) + 1 or stop
+        LITERAL_CHARACTERS.require(cut - max(start, text.rfind(",", start, cut - 1)))
+        yield text[start:cut]
+        start = cut
+
+
+def _members(piece: str) -> list[tuple[object, object]] | None:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            node = ast.parse(f"{{{piece}}}", mode="eval").body
+        if not isinstance(node, ast.Dict) or None in node.keys:
+            return None
+        keys = [ast.literal_eval(key) for key in node.keys if key]
+        return list(zip(keys, map(ast.literal_eval, node.values), strict=True))
+    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        return None
+
+
+def line_of(key: object, text: str) -> int:
+    """Return the line on which `key` last appears as a key, or 1 if it is blank or huge."""
+    written = str(key)
+    if not written.strip() or len(written) > _LONGEST_KEY_SOUGHT:
+        return 1
+    places = re.finditer(rf"""(?<![\w.]){re.escape(written)}["']?\)?\s*+:""", text)
+    return text.count("\n", 0, max((place.start() for place in places), default=0)) + 1
