@@ -6,7 +6,7 @@ from typing import Any, TextIO
 
 from fulqrum_gpu.formats.archive import read_archive
 from fulqrum_gpu.formats.fcidump_body import read_body
-from fulqrum_gpu.formats.fcidump_fill import fill_constant, fill_eri, fill_h1, looks_eightfold
+from fulqrum_gpu.formats.fcidump_fill import fill_constant, fill_integrals, looks_eightfold
 from fulqrum_gpu.formats.fcidump_header import Header, read_header
 from fulqrum_gpu.formats.fcidump_spins import Terms, split_terms
 from fulqrum_gpu.formats.files import (
@@ -16,6 +16,11 @@ from fulqrum_gpu.formats.files import (
     as_text,
     open_input,
     starts_with,
+)
+from fulqrum_gpu.formats.restricted import restricted_if_alike
+from fulqrum_gpu.formats.spin_orbitals import (
+    check_spatial_archive,
+    check_spatial_file,
 )
 from fulqrum_gpu.model.checks import checked_norb, checked_symmetry
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
@@ -43,7 +48,9 @@ def read_fcidump(
         symmetry = checked_symmetry(symmetry)
     with open_input(path) as stream:
         if starts_with(stream, ZIP_MAGIC):
-            return read_archive(stream, path, nelec, symmetry)
+            hamiltonian = read_archive(stream, path, nelec, symmetry)
+            check_spatial_archive(hamiltonian, path)
+            return hamiltonian
         with as_text(stream) as text:
             return _read_text(text, path, nelec, symmetry)
 
@@ -52,18 +59,13 @@ def _read_text(
     text: TextIO, path: FilePath, nelec: Any, symmetry: int | None
 ) -> MolecularHamiltonian:
     header = read_header(text)
-    fewest_orbitals = (header.norb + 1) // 2 if header.uhf and not header.iuhf else header.norb
-    try:
-        require_integrals_fit(checked_norb(fewest_orbitals), symmetry or 8)
-    except ValueError as error:
-        raise LineError(header.norb_line, f"NORB={header.norb}: {error}") from None
-    terms = split_terms(read_body(text, header), header)
-    norb = checked_norb(terms.norb)
-    h1 = [fill_h1(entries, norb) for entries in terms.one]
-    eri = [
-        fill_eri(entries, norb, symmetry, same_spin=block != 1)
-        for block, entries in enumerate(terms.two)
-    ]
+    marked = header.uhf or (header.general and header.fits_spin_orbitals)
+    fewest_orbitals = (header.norb + 1) // 2 if marked and not header.iuhf else header.norb
+    _require_room(fewest_orbitals, header, symmetry)
+    terms = split_terms(read_body(text, header), header, path)
+    norb, interleaved = terms.norb, terms.interleaved
+    _require_room(norb, header, symmetry)
+    h1, eri, rounding = fill_integrals(terms, symmetry)
     constant = fill_constant(terms.core)
     _check_complete(terms, path)
     if symmetry == 4 and any(map(looks_eightfold, terms.two)):
@@ -76,16 +78,33 @@ def _read_text(
     del terms  # The entries take three times the memory of the integrals.
     one, two = (h1[0], eri[0]) if len(h1) == 1 else (tuple(h1), tuple(eri))
     hamiltonian = MolecularHamiltonian(one, two, constant, nelec=nelec, symmetry=symmetry or 8)
-    hamiltonian = hamiltonian._with_file_orbsym(_spatial_orbsym(header, norb))
+    if len(h1) == 1:
+        check_spatial_file(hamiltonian, header, path)
+    elif rounding.gap or (norb < header.norb and not header.uhf):
+        # Other unrestricted files are taken to the letter: saved states are matched by the digest.
+        hamiltonian = restricted_if_alike(hamiltonian, rounding)
+    if norb < header.norb:
+        order = "alternating" if interleaved else "in halves"
+        _log.info("%s: NORB=%d was read as spin orbitals, %s", path, header.norb, order)
+    rounding.report(f"{path}: ", stacklevel=3)
+    hamiltonian = hamiltonian._with_file_orbsym(_spatial_orbsym(header, norb, interleaved))
     return _without_counts(hamiltonian, header, path) if nelec is None else hamiltonian
 
 
-def _spatial_orbsym(header: Header, norb: int) -> tuple[int, ...] | None:
-    """Where NORB counts alternating spin orbitals, the two spins must have the same labels."""
+def _require_room(norb: int, header: Header, symmetry: int | None) -> None:
+    try:
+        require_integrals_fit(checked_norb(norb), symmetry or 8)
+    except ValueError as error:
+        raise LineError(header.norb_line, f"NORB={header.norb}: {error}") from None
+
+
+def _spatial_orbsym(header: Header, norb: int, interleaved: bool | None) -> tuple[int, ...] | None:
+    """Where NORB counts spin orbitals, the two spins must have the same labels."""
     labels = header.orbsym
     if labels is None or len(labels) == norb:
         return labels
-    return labels[::2] if labels[::2] == labels[1::2] else None
+    alpha, beta = (labels[::2], labels[1::2]) if interleaved else (labels[:norb], labels[norb:])
+    return alpha if alpha == beta else None
 
 
 def _without_counts(

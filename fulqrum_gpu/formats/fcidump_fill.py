@@ -1,103 +1,158 @@
 """Filling integral arrays from FCIDUMP entries, and judging their permutational symmetry.
 
-Entries are assigned, never summed. Those that symmetry makes equal must agree.
+Of entries that symmetry makes equal, the last counts. If any in the file differ by more than a
+printed value's rounding, but no more than a transformation's, all are averaged.
 """
 
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fulqrum_gpu.formats.fcidump_body import Entries
+from fulqrum_gpu.formats.fcidump_repeats import (
+    REPEAT_TOLERANCE,
+    Assigned,
+    Keys,
+    assign,
+    widest_spread,
+)
+from fulqrum_gpu.formats.fcidump_spins import Terms
 from fulqrum_gpu.formats.files import LineError
 from fulqrum_gpu.model.integrals import (
+    CONTRAST,
     FROM_PHYSICISTS,
     Floats,
+    Rounding,
     coulomb_dominates,
     pair_count,
     pair_indices,
 )
 
-# Programs that compute an integral twice print values that agree only this well.
-REPEAT_TOLERANCE = 1e-6
+_NOT_8_FOLD = (
+    "(pq|rs) and (qp|rs) disagree, so the integrals lack 8-fold symmetry; if they are in "
+    "chemists' order, not physicists', and 4-fold, pass --symmetry 4 (symmetry=4)"
+)
+_IF_ROUNDING = ". If this is rounding in a file with no 4-fold repeats, --symmetry 8 averages it"
 
-_Keys = NDArray[np.int32]
-_Clash = tuple[int, int]
+
+@dataclass(frozen=True)
+class _Filling:
+    """How one pass over the entries fills the arrays, and the rounding that it met."""
+
+    norb: int
+    symmetry: int | None
+    average: bool
+    rounding: Rounding = field(default_factory=Rounding)
+
+    def note(self, assigned: Assigned, entries: Entries) -> None:
+        if assigned.gap:
+            first, second = entries.lines[list(assigned.rows)]
+            what = f"entries that symmetry makes equal, as on lines {first} and {second},"
+            self.rounding.add(assigned.gap, what)
+
+
+def fill_integrals(
+    terms: Terms, symmetry: int | None
+) -> tuple[list[Floats], list[Floats], Rounding]:
+    """Return the blocks of h1 and of (pq|rs), which are packed unless `symmetry` is 4.
+
+    With `symmetry` None they are 8-fold, unless the entries show signs of being only 4-fold.
+    """
+    for average in (False, True):
+        filling = _Filling(terms.norb, symmetry, average)
+        h1 = [_fill_h1(entries, filling) for entries in terms.one]
+        eri = [_fill_eri(entries, filling, block != 1) for block, entries in enumerate(terms.two)]
+        if not filling.rounding.gap:
+            break
+    return h1, eri, filling.rounding
 
 
 def fill_constant(core: Entries) -> float:
     """Return the constant. Lines of zeros beside it are separators."""
     core = core.where(core.values != 0)
-    table, clash = _assign(np.zeros(len(core), np.int32), core.values, 1)
-    if clash:
-        raise _clash_error(core, clash, "repeats of the constant disagree")
-    return float(table[0])
+    assigned = assign(np.zeros(len(core), np.int32), core.values, 1)
+    if assigned.gap:
+        raise assigned.error(core, "repeats of the constant disagree")
+    return float(assigned.table[0])
 
 
-def fill_h1(entries: Entries, norb: int) -> Floats:
+def _fill_h1(entries: Entries, filling: _Filling) -> Floats:
     """Return the symmetric (norb, norb) matrix, from entries in either triangle."""
-    index = pair_indices(norb, 8)
+    index, size = pair_indices(filling.norb, 8), pair_count(filling.norb, 8)
     p, q = entries.indices[:2] - 1
-    table, clash = _assign(index[p, q], entries.values, pair_count(norb, 8))
-    if clash:
-        repeat = p[clash[0]] == p[clash[1]]
+    assigned = assign(index[p, q], entries.values, size, average=filling.average)
+    if assigned.clash:
+        repeat = p[assigned.rows[0]] == p[assigned.rows[1]]
         cause = "repeats disagree" if repeat else "not Hermitian: h[p,q] and h[q,p] disagree"
-        raise _clash_error(entries, clash, cause)
-    return table[index]
+        raise assigned.error(entries, cause)
+    filling.note(assigned, entries)
+    return assigned.table[index]
 
 
-def fill_eri(entries: Entries, norb: int, symmetry: int | None, *, same_spin: bool) -> Floats:
-    """Return a block of (pq|rs), packed unless `symmetry` is 4.
-
-    With `symmetry` None it is 8-fold, unless the entries show signs of being only 4-fold.
-    """
-    orbitals = entries.indices.astype(np.int32) - 1
-    if symmetry == 4:
-        return _fill_fourfold(entries, orbitals, norb, same_spin)
-    table, clash = _assign_eightfold(entries, orbitals, norb, same_spin)
+def _fill_eri(entries: Entries, filling: _Filling, same_spin: bool) -> Floats:
+    norb, orbitals = filling.norb, entries.indices.astype(np.int32) - 1
+    if filling.symmetry == 4:
+        return _fill_fourfold(entries, orbitals, filling, same_spin)
+    assigned = _assign_eightfold(entries, orbitals, norb, same_spin, filling.average)
+    clash = assigned.clash or not _is_rounding(assigned.gap, entries, orbitals, filling, same_spin)
     signs = np.zeros(len(entries), bool)
-    if symmetry is None and not clash:
+    if filling.symmetry is None and not clash:
         signs = _fourfold_signs(entries, orbitals, norb, same_spin)
     if (clash or signs.any()) and _is_physicists(entries, orbitals, norb, same_spin):
         cause = (
             "the integrals are in physicists' order <pq|rs>: only so do they have 8-fold "
             f"symmetry. {FROM_PHYSICISTS}"
         )
-        raise LineError(entries.lines[max(clash) if clash else signs.argmax()], cause)
+        raise LineError(entries.lines[assigned.rows[1] if clash else signs.argmax()], cause)
     if clash:
-        _assign_fourfold(entries, orbitals, norb, same_spin)
-        raise _clash_error(
-            entries,
-            clash,
-            "(pq|rs) and (qp|rs) disagree, so the integrals lack 8-fold symmetry; if they are in "
-            "chemists' order, not physicists', and 4-fold, pass --symmetry 4 (symmetry=4)",
-        )
+        _assign_fourfold(entries, orbitals, filling, same_spin)
+        may_be_rounding = filling.symmetry is None and not assigned.clash
+        raise assigned.error(entries, _NOT_8_FOLD + (_IF_ROUNDING if may_be_rounding else ""))
     entries.refuse(
         signs,
         "ambiguous symmetry: the file looks 4-fold. Pass --symmetry 4 (symmetry=4) if an "
         "absent (qp|rs) is zero, or --symmetry 8 if it equals a (pq|rs) such as",
     )
-    return table
+    filling.note(assigned, entries)
+    return assigned.table
+
+
+def _is_rounding(
+    gap: float, entries: Entries, orbitals: Keys, filling: _Filling, same_spin: bool
+) -> bool:
+    """Tell rounding from weakly 4-fold integrals, which keep their own symmetry much better."""
+    if not gap:
+        return True
+    images = np.minimum.reduce(_images(orbitals, filling.norb, same_spin))
+    distinct, keys = np.unique(images, return_inverse=True)
+    if len(distinct) == len(keys) and filling.symmetry == 8:
+        filling.rounding.doubt = "if that is no rounding, pass --symmetry 4 (symmetry=4)"
+        return True
+    least = np.full(len(distinct), np.inf)
+    return gap <= CONTRAST * widest_spread(keys.astype(np.int32), entries.values, least)[0]
 
 
 def _assign_eightfold(
-    entries: Entries, orbitals: _Keys, norb: int, same_spin: bool
-) -> tuple[Floats, _Clash | None]:
+    entries: Entries, orbitals: Keys, norb: int, same_spin: bool, average: bool = False
+) -> Assigned:
     side = pair_count(norb, 8)
     pq, rs = _unordered(*orbitals[:2]), _unordered(*orbitals[2:])
     size = side * (side + 1) // 2 if same_spin else side * side
-    return _assign(_pair_keys(pq, rs, norb, same_spin), entries.values, size)
+    return assign(_pair_keys(pq, rs, norb, same_spin), entries.values, size, average=average)
 
 
-def _pair_keys(pq: _Keys, rs: _Keys, norb: int, same_spin: bool) -> _Keys:
+def _pair_keys(pq: Keys, rs: Keys, norb: int, same_spin: bool) -> Keys:
     return _unordered(pq, rs) if same_spin else np.asarray(pq * pair_count(norb, 8) + rs)
 
 
-def _is_physicists(entries: Entries, orbitals: _Keys, norb: int, same_spin: bool) -> bool:
+def _is_physicists(entries: Entries, orbitals: Keys, norb: int, same_spin: bool) -> bool:
     """Tell whether the entries would be 8-fold beyond doubt with their middle indices swapped."""
     swapped = orbitals[[0, 2, 1, 3]]
-    table, clash = _assign_eightfold(entries, swapped, norb, same_spin)
-    if clash or _fourfold_signs(entries, swapped, norb, same_spin).any():
+    assigned = _assign_eightfold(entries, swapped, norb, same_spin)
+    table = assigned.table
+    if assigned.clash or _fourfold_signs(entries, swapped, norb, same_spin).any():
         return False
     pq = pair_indices(norb, 8)
     pp, qq = np.meshgrid(pq.diagonal(), pq.diagonal())
@@ -116,28 +171,32 @@ def _keeps_to_a_triangle(orbitals: NDArray[Any]) -> bool:
     return bool(((p >= q) & (r >= s)).all() or ((p <= q) & (r <= s)).all())
 
 
-def _fill_fourfold(entries: Entries, orbitals: _Keys, norb: int, same_spin: bool) -> Floats:
-    values = _assign_fourfold(entries, orbitals, norb, same_spin)
-    eri = np.zeros(norb**4)
-    for keys in _images(orbitals, norb, same_spin):
+def _fill_fourfold(entries: Entries, orbitals: Keys, filling: _Filling, same_spin: bool) -> Floats:
+    values = _assign_fourfold(entries, orbitals, filling, same_spin)
+    eri = np.zeros(filling.norb**4)
+    for keys in _images(orbitals, filling.norb, same_spin):
         eri[keys] = values
     return eri
 
 
-def _assign_fourfold(entries: Entries, orbitals: _Keys, norb: int, same_spin: bool) -> Floats:
+def _assign_fourfold(
+    entries: Entries, orbitals: Keys, filling: _Filling, same_spin: bool
+) -> Floats:
     """Return the entries' values, made equal where (pq|rs) = (rs|pq) = (qp|sr) demands it."""
-    images = _images(orbitals, norb, same_spin)
+    images = _images(orbitals, filling.norb, same_spin)
     keys = np.minimum.reduce(images)
-    table, clash = _assign(keys, entries.values, norb**4)
-    if clash:
-        repeat = any(image[clash[0]] == images[0][clash[1]] for image in images[::2])
+    assigned = assign(keys, entries.values, filling.norb**4, average=filling.average)
+    if assigned.clash:
+        first, second = assigned.rows
+        repeat = any(image[first] == images[0][second] for image in images[::2])
         cause = "repeats disagree" if repeat else "not Hermitian: (pq|rs) and (qp|sr) disagree"
-        raise _clash_error(entries, clash, cause)
-    return table[keys]
+        raise assigned.error(entries, cause)
+    filling.note(assigned, entries)
+    return assigned.table[keys]
 
 
 def _fourfold_signs(
-    entries: Entries, orbitals: _Keys, norb: int, same_spin: bool
+    entries: Entries, orbitals: Keys, norb: int, same_spin: bool
 ) -> NDArray[np.bool_]:
     """Select the entries whose absent partner (qp|rs) may be zero, not implied.
 
@@ -153,7 +212,7 @@ def _fourfold_signs(
     images = _images(orbitals, norb, same_spin)
     listed[images[0]] = True
 
-    def any_listed(keys: list[_Keys]) -> NDArray[Any]:
+    def any_listed(keys: list[Keys]) -> NDArray[Any]:
         return np.asarray(np.any([listed[image] for image in keys], axis=0))
 
     sizeable = np.abs(entries.values) > REPEAT_TOLERANCE
@@ -171,33 +230,13 @@ def _fourfold_signs(
     return lone & ~aligned
 
 
-def _images(orbitals: _Keys, norb: int, same_spin: bool) -> list[_Keys]:
+def _images(orbitals: Keys, norb: int, same_spin: bool) -> list[Keys]:
     """Return the flat positions of (pq|rs), (qp|sr) and, within one spin, (rs|pq), (sr|qp)."""
     p, q, r, s = orbitals
     orders = [(p, q, r, s), (q, p, s, r), (r, s, p, q), (s, r, q, p)][: 4 if same_spin else 2]
     return [((a * norb + b) * norb + c) * norb + d for a, b, c, d in orders]
 
 
-def _unordered(first: _Keys, second: _Keys) -> _Keys:
+def _unordered(first: Keys, second: Keys) -> Keys:
     high = np.maximum(first, second)
     return np.asarray((high * (high + 1) >> 1) + np.minimum(first, second))
-
-
-def _assign(keys: _Keys, values: Floats, size: int) -> tuple[Floats, _Clash | None]:
-    """Return table[keys] = values, and two rows that share a key but disagree, if any do."""
-    table = np.zeros(size)
-    table[keys] = values
-    with np.errstate(over="ignore"):
-        overwritten = np.abs(table[keys] - values) > REPEAT_TOLERANCE
-    if not overwritten.any():
-        return table, None
-    row = int(np.argmax(overwritten))
-    return table, (row, int(np.argmax((keys == keys[row]) & (values == table[keys[row]]))))
-
-
-def _clash_error(entries: Entries, clash: _Clash, cause: str) -> LineError:
-    first, second = sorted(clash)
-    values = (
-        f"{entries.values[second]} here, {entries.values[first]} on line {entries.lines[first]}"
-    )
-    return LineError(entries.lines[second], f"{values}: {cause}")

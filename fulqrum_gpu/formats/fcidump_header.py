@@ -35,6 +35,8 @@ class Header:
         spin_key: a key such as MS that suggests an open shell where MS2 is missing, or None.
         uhf: the flag UHF, which announces indices over spin orbitals.
         iuhf: the flag IUHF, which announces spin blocks between lines of zeros.
+        general: block2's flag IGENERAL. It says that every permutation is written out, and is
+            the only mark on that program's files over spin orbitals.
         orbsym: ORBSYM, or None unless it gives a whole number for each of NORB.
         norb_line: the number of the line that gives NORB.
         last_line: the number of the line that holds the terminator.
@@ -47,10 +49,16 @@ class Header:
     spin_key: str | None
     uhf: bool
     iuhf: bool
+    general: bool
     orbsym: tuple[int, ...] | None
     norb_line: int
     last_line: int
     rest: str
+
+    @property
+    def fits_spin_orbitals(self) -> bool:
+        """Whether NORB could count spin orbitals: it is even, and NELEC fits."""
+        return self.norb % 2 == 0 and (self.electrons or 0) <= self.norb
 
     def nelec(self, norb: int) -> tuple[int, int] | None:
         """Return (n_alpha, n_beta), or None if NELEC and MS2 are impossible in `norb` orbitals."""
@@ -85,6 +93,7 @@ def read_header(stream: TextIO) -> Header:
         spin_key=spin_key,
         uhf=_flag(assignments, "UHF"),
         iuhf=_flag(assignments, "IUHF"),
+        general=_flag(assignments, "IGENERAL"),
         orbsym=_orbsym(assignments, norb),
         norb_line=assignments["NORB"][0][0],
         last_line=first_line + text.count("\n"),

@@ -14,8 +14,10 @@ from fulqrum_gpu.model.checks import checked_nelec, checked_norb, checked_symmet
 from fulqrum_gpu.model.integrals import (
     FROM_PHYSICISTS,
     Floats,
+    Rounding,
     averaged,
     eri_shapes,
+    largest_gap,
     nearly_equal,
     pair_indices,
     pair_matrix,
@@ -71,13 +73,16 @@ class MolecularHamiltonian:
         self, h1: Any, eri: Any, constant: Any = 0.0, *, nelec: Any = None, symmetry: int = 8
     ) -> None:
         symmetry = checked_symmetry(symmetry)
-        h_a, h_b = _one_electron(h1)
+        of_h1, of_eri = Rounding(), Rounding()
+        h_a, h_b = _one_electron(h1, of_h1)
         norb = len(h_a)
         nelec = None if nelec is None else checked_nelec(nelec, norb)
         scalar = real_array(constant, "the constant")
         if scalar.size != 1:
             raise ValueError(f"the constant must be one number, not of shape {scalar.shape}")
-        aa, ab, bb = _two_electron(eri, norb, symmetry)
+        aa, ab, bb = _two_electron(eri, norb, symmetry, of_eri)
+        of_h1.report("", stacklevel=2)
+        of_eri.report("", stacklevel=2)
         self.__setstate__(
             {
                 "norb": norb,
@@ -190,29 +195,34 @@ class MolecularHamiltonian:
             )
 
 
-def _one_electron(h1: Any) -> tuple[Floats, Floats]:
+def _one_electron(h1: Any, rounding: Rounding) -> tuple[Floats, Floats]:
     array = real_array(h1, "h1")
     if array.ndim < 2 or array.shape[:-2] not in ((), (2,)) or array.shape[-2] != array.shape[-1]:
         raise ValueError(f"h1 must be (m, m) or a pair of such, not of shape {array.shape}")
     checked_norb(array.shape[-1])
     if array.ndim == 2:
-        both = symmetric_h1(array, "h1")
+        both = symmetric_h1(array, "h1", rounding)
         return both, both
-    h_a, h_b = symmetric_h1(array[0], "the alpha h1"), symmetric_h1(array[1], "the beta h1")
+    h_a = symmetric_h1(array[0], "the alpha h1", rounding)
+    h_b = symmetric_h1(array[1], "the beta h1", rounding)
     return h_a, h_a if np.array_equal(h_a, h_b) else h_b
 
 
-def _two_electron(eri: Any, norb: int, symmetry: int) -> tuple[Floats, Floats, Floats]:
+def _two_electron(
+    eri: Any, norb: int, symmetry: int, rounding: Rounding
+) -> tuple[Floats, Floats, Floats]:
     if not _has_spin_blocks(eri, norb):
-        every = pair_matrix(eri, norb, symmetry, "eri", same_spin=True)
+        every = pair_matrix(eri, norb, symmetry, "eri", rounding, same_spin=True)
         return every, every, every
     aa, ab, bb = (
-        pair_matrix(block, norb, symmetry, f"eri block {name}", same_spin=name != "ab")
+        pair_matrix(block, norb, symmetry, f"eri block {name}", rounding, same_spin=name != "ab")
         for block, name in zip(eri, _BLOCKS, strict=True)
     )
     if not np.array_equal(aa, bb):
         return aa, ab, bb
-    if nearly_equal(ab, ab.T) and np.array_equal(averaged(ab, ab.T), aa):
+    # An asymmetry of ab is physical, unless it is tiny or aa had as much from rounding.
+    is_rounding = nearly_equal(ab, ab.T) or largest_gap(ab, ab.T) <= rounding.gap
+    if is_rounding and np.array_equal(averaged(ab, ab.T), aa):
         return aa, aa, aa
     return aa, ab, aa
 

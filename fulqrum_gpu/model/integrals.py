@@ -1,5 +1,8 @@
 """Checking integrals and bringing them to one layout: a matrix over orbital pairs."""
 
+import logging
+import warnings
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,9 +12,19 @@ from fulqrum_gpu.model.memory import require_host_bytes
 
 Floats = NDArray[np.float64]
 
-# Elements that symmetry makes equal may differ by this share of the largest one, plus the floor.
+_log = logging.getLogger("fulqrum_gpu")
+
+# Elements count as equal within this share of the largest one, plus the floor.
 RELATIVE_TOLERANCE = 1e-7
 TOLERANCE_FLOOR = 1e-12
+# A transformation leaves an asymmetry that grows as 1 / s^2 with the least eigenvalue s of the
+# overlap: up to 1e-5 at s = 1e-6, where PySCF starts to drop orbitals, and 4e-4 at s = 1e-7.
+HARMLESS_ROUNDING = 1e-5
+LARGEST_ROUNDING = 5e-4
+# A few roundings to float32, as a share of the largest element.
+SINGLE_PRECISION = 1e-6
+# Rounding breaks all symmetries alike. One that holds this many times better is no accident.
+CONTRAST = 10
 # Squares and sums of such values stay finite.
 LARGEST_VALUE = 1e100
 # A pair matrix and the temporaries that checking it takes.
@@ -21,10 +34,44 @@ FROM_PHYSICISTS = (
     "Chemists' order (pq|rs) is needed: swap the second and third index on each two-electron line "
     "of a file, or pass eri.transpose(0, 2, 1, 3)"
 )
+_NOT_HERMITIAN = "so it is not Hermitian"
 _NOT_8_FOLD = (
     "so the integrals lack 8-fold symmetry. If they are in chemists' order and have only the "
     "4-fold symmetry (pq|rs) = (rs|pq) = (qp|sr), pass symmetry=4 (--symmetry 4)"
 )
+
+
+@dataclass
+class Rounding:
+    """The largest asymmetry that was put down to rounding, and the elements that had it."""
+
+    gap: float = 0.0
+    what: str = ""
+    doubt: str = ""  # why it may be no rounding, however small
+
+    def add(self, gap: float, what: str) -> None:
+        if gap > self.gap:
+            self.gap, self.what = gap, what
+
+    def report(self, prefix: str, stacklevel: int) -> None:
+        """Log the asymmetry, or warn if it can matter; `stacklevel` counts from the caller."""
+        note = f"{prefix}{self.what} differ by up to {self.gap:.2g}, and were averaged"
+        if self.doubt:
+            warnings.warn(f"{note}; {self.doubt}", stacklevel=stacklevel + 1)
+        elif self.gap > HARMLESS_ROUNDING:
+            warnings.warn(
+                f"{note}. Energies may be off by as much if these orbitals are occupied; such "
+                "rounding comes from a nearly dependent basis, or from single precision",
+                stacklevel=stacklevel + 1,
+            )
+        elif self.gap:
+            _log.info("%s as rounding", note)
+
+
+def largest_rounding(values: Floats) -> float:
+    """Return how far rounding can set apart those of `values` that symmetry makes equal."""
+    scale = _scale(values)
+    return max(LARGEST_ROUNDING * min(scale, 1.0), SINGLE_PRECISION * scale) + TOLERANCE_FLOOR
 
 
 def pair_count(norb: int, symmetry: int) -> int:
@@ -71,19 +118,19 @@ def real_array(values: Any, name: str) -> Floats:
 
 
 def nearly_equal(first: Floats, second: Floats) -> bool:
-    """Tell whether two arrays agree within the tolerance on symmetry."""
-    scale = max(first.max(), -first.min())
-    return _largest_gap(first, second) <= RELATIVE_TOLERANCE * scale + TOLERANCE_FLOOR
+    """Tell whether two arrays agree so well that their difference is not worth a note."""
+    return largest_gap(first, second) <= _tolerance(first)
 
 
 def is_physicists(eri: Floats) -> bool:
     """Tell whether a 4-index array has real orbitals' symmetry only if it is read as <pq|rs>."""
     swapped = eri.transpose(0, 2, 1, 3)
-    return (
-        coulomb_dominates(np.einsum("ppqq->pq", swapped), np.einsum("pqpq->pq", swapped))
-        and _has_real_pairs(swapped)
-        and not _has_real_pairs(eri)
-    )
+    if not coulomb_dominates(np.einsum("ppqq->pq", swapped), np.einsum("pqpq->pq", swapped)):
+        return False
+    noise = _gap_within_pairs(swapped)
+    if noise > largest_rounding(eri):
+        return False
+    return _gap_within_pairs(eri) > max(_tolerance(eri), CONTRAST * noise)
 
 
 def coulomb_dominates(coulomb: Floats, exchange: Floats) -> bool:
@@ -92,18 +139,23 @@ def coulomb_dominates(coulomb: Floats, exchange: Floats) -> bool:
     A contact interaction of complex orbitals, as in Hubbard's model in momentum space, is also
     8-fold after the swap, but never passes this test.
     """
-    margin = RELATIVE_TOLERANCE * np.abs(exchange).max() + TOLERANCE_FLOOR
+    margin = largest_rounding(exchange)
     return bool((np.abs(coulomb) > np.abs(exchange) + margin).any())
 
 
-def _has_real_pairs(eri: Floats) -> bool:
-    """(pq|rs) = (qp|rs) = (pq|sr), compared slice by slice to need no second array."""
-    tolerance = RELATIVE_TOLERANCE * max(eri.max(), -eri.min()) + TOLERANCE_FLOOR
-    return all(
-        _largest_gap(eri[p], image) <= tolerance
+def _gap_within_pairs(eri: Floats) -> float:
+    """Compare (pq|rs) with (qp|rs) and (pq|sr), slice by slice to need no second array."""
+    return max(
+        largest_gap(eri[p], image)
         for p in range(len(eri))
         for image in (eri[:, p], eri[p].transpose(0, 2, 1))
     )
+
+
+def _fourfold_gap(eri: Floats, same_spin: bool) -> float:
+    """Compare (pq|rs) with (qp|sr) and, within one spin, with (rs|pq)."""
+    images = [eri.transpose(1, 0, 3, 2), eri.transpose(2, 3, 0, 1)][: 2 if same_spin else 1]
+    return max(largest_gap(eri[p], image[p]) for p in range(len(eri)) for image in images)
 
 
 def averaged(first: Floats, second: Floats) -> Floats:
@@ -114,12 +166,14 @@ def averaged(first: Floats, second: Floats) -> Floats:
     return mean
 
 
-def symmetric_h1(h1: Floats, name: str) -> Floats:
+def symmetric_h1(h1: Floats, name: str, rounding: Rounding) -> Floats:
     """Return an exactly symmetric copy of a square one-electron matrix."""
-    return _symmetrised(h1, h1.T, f"{name} is not Hermitian: h[p,q] and h[q,p]", "")
+    return _symmetrised(h1, h1.T, f"{name}: h[p,q] and h[q,p]", _NOT_HERMITIAN, rounding)
 
 
-def pair_matrix(eri: Any, norb: int, symmetry: int, name: str, *, same_spin: bool) -> Floats:
+def pair_matrix(
+    eri: Any, norb: int, symmetry: int, name: str, rounding: Rounding, *, same_spin: bool
+) -> Floats:
     """Return a new, exactly symmetrised M with (pq|rs) = M[index[p, q], index[r, s]].
 
     `index` is ``pair_indices(norb, symmetry)``. Only a `same_spin` block has (pq|rs) = (rs|pq).
@@ -133,28 +187,39 @@ def pair_matrix(eri: Any, norb: int, symmetry: int, name: str, *, same_spin: boo
             f"{shapes[3]} (s4) or {shapes[5]} (s8)"
         )
     if array.size == norb**4:
-        matrix = _from_unpacked(array.reshape(shapes[0]), symmetry, name)
+        matrix = _from_unpacked(array.reshape(shapes[0]), symmetry, name, rounding, same_spin)
     else:
         matrix = _from_packed(array, norb, symmetry)
     if not same_spin:
         return matrix + 0.0
-    return _symmetrised(matrix, matrix.T, f"{name}: (pq|rs) and (rs|pq)", ", but must be equal")
+    what = f"{name}: (pq|rs) and (rs|pq)"
+    return _symmetrised(matrix, matrix.T, what, "but must be equal", rounding)
 
 
-def _from_unpacked(eri: Floats, symmetry: int, name: str) -> Floats:
+def _from_unpacked(
+    eri: Floats, symmetry: int, name: str, rounding: Rounding, same_spin: bool
+) -> Floats:
     norb = len(eri)
     square = eri.reshape(norb * norb, norb * norb)
     if symmetry == 4:
-        hermitian = f"{name} is not Hermitian: (pq|rs) and (qp|sr)"
-        return _symmetrised(eri, eri.transpose(1, 0, 3, 2), hermitian, "").reshape(square.shape)
+        what = f"{name}: (pq|rs) and (qp|sr)"
+        mean = _symmetrised(eri, eri.transpose(1, 0, 3, 2), what, _NOT_HERMITIAN, rounding)
+        return mean.reshape(square.shape)
     if is_physicists(eri):
         raise ValueError(f"{name} is in physicists' order <pq|rs>. {FROM_PHYSICISTS}")
     p, q = np.tril_indices(norb)
     pq, qp = p * norb + q, q * norb + p
-    what, advice = f"{name}: (pq|rs), (qp|rs) and (pq|sr)", f", {_NOT_8_FOLD}"
-    left = _symmetrised(square[np.ix_(pq, pq)], square[np.ix_(qp, pq)], what, advice)
-    right = _symmetrised(square[np.ix_(pq, qp)], square[np.ix_(qp, qp)], what, advice)
-    return _symmetrised(left, right, what, advice)
+    what, found = f"{name}: (pq|rs), (qp|rs) and (pq|sr)", Rounding()
+    left = _symmetrised(square[np.ix_(pq, pq)], square[np.ix_(qp, pq)], what, _NOT_8_FOLD, found)
+    right = _symmetrised(square[np.ix_(pq, qp)], square[np.ix_(qp, qp)], what, _NOT_8_FOLD, found)
+    mean = _symmetrised(left, right, what, _NOT_8_FOLD, found)
+    if found.gap and found.gap > CONTRAST * _fourfold_gap(eri, same_spin):
+        raise ValueError(
+            f"{what} differ by up to {found.gap:.3g}. That is no rounding, which would break "
+            f"(pq|rs) = (qp|sr) as much, {_NOT_8_FOLD}"
+        )
+    rounding.add(found.gap, what)
+    return mean
 
 
 def _from_packed(eri: Floats, norb: int, symmetry: int) -> Floats:
@@ -171,12 +236,28 @@ def _from_packed(eri: Floats, norb: int, symmetry: int) -> Floats:
     return matrix[np.ix_(unordered, unordered)]
 
 
-def _symmetrised(first: Floats, second: Floats, what: str, advice: str) -> Floats:
-    if not nearly_equal(first, second):
-        raise ValueError(f"{what} differ by up to {_largest_gap(first, second):.3g}{advice}")
+def _symmetrised(
+    first: Floats, second: Floats, what: str, verdict: str, rounding: Rounding
+) -> Floats:
+    gap = largest_gap(first, second)
+    if gap > _tolerance(first):
+        if gap > (limit := largest_rounding(first)):
+            raise ValueError(
+                f"{what} differ by up to {gap:.3g}, past the limit of {limit:.2g} for rounding, "
+                f"{verdict}"
+            )
+        rounding.add(gap, what)
     return averaged(first, second)
 
 
-def _largest_gap(first: Floats, second: Floats) -> float:
-    gap = first - second
-    return float(max(gap.max(), -gap.min()))
+def largest_gap(first: Floats, second: Floats) -> float:
+    """Return the largest difference between two arrays' elements."""
+    return _scale(first - second)
+
+
+def _scale(values: Floats) -> float:
+    return float(max(values.max(initial=0), -values.min(initial=0)))
+
+
+def _tolerance(values: Floats) -> float:
+    return RELATIVE_TOLERANCE * _scale(values) + TOLERANCE_FLOOR
