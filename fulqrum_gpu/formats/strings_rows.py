@@ -20,8 +20,9 @@ _COMMENT_MARKS = ("#", "!", "%", "\x1a", "//")
 _COMMENT = re.compile(f"(?:{'|'.join(_COMMENT_MARKS)}).*")
 _PUNCTUATION = ",;:|=\"'`\u2018\u2019\u201c\u201d\ufeff()[]{}<>"
 _TO_BLANKS = str.maketrans(_PUNCTUATION, " " * len(_PUNCTUATION))
-_DECORATION = re.compile(r"\b0b|(?<!\S)[-_*~+]+(?!\S)")  # a binary prefix, a rule or a bullet
-_DECORATION_MARKS = "b-_*~+"
+# A pattern is found much faster if it looks behind only after its first character.
+_RULE_OR_BULLET = re.compile(r"[-_*~+](?<!\S.)[-_*~+]*+(?!\S)")
+_BINARY_PREFIX = re.compile(r"0b(?<!\w0b)")
 
 Fields = list[str]
 
@@ -81,7 +82,8 @@ def _has_comment(text: str) -> bool:
 def _bare(text: str) -> str:
     """Drop comments and decoration; the lines stay. Looking for a mark is quicker than a regex."""
     text = _COMMENT.sub("", text) if _has_comment(text) else text
-    return _DECORATION.sub("", text) if any(mark in text for mark in _DECORATION_MARKS) else text
+    text = _RULE_OR_BULLET.sub("", text) if any(mark in text for mark in "-_*~+") else text
+    return _BINARY_PREFIX.sub("", text) if "b" in text else text
 
 
 def _opens_list(block: str) -> bool | None:
