@@ -1,21 +1,28 @@
 """Lowest eigenstates of a molecular Hamiltonian on a product of alpha and beta half strings.
 
-Importing the package needs no GPU and does not start MPI.
+Importing the package needs no GPU and does not start MPI. Each name is imported when it is first
+used, so that the command can take charge of its signals before anything slow.
 """
 
-from fulqrum_gpu.api.fulqrum import DistributedMPIGPUHamiltonian
-from fulqrum_gpu.api.result import load_result
-from fulqrum_gpu.api.solve import solve
-from fulqrum_gpu.api.threaded import GPUHamiltonian
-from fulqrum_gpu.api.tile import TileGPUResidentHamiltonian
-from fulqrum_gpu.config import GpuConfig
-from fulqrum_gpu.eigen.primme import distributed_primme_eigsh
-from fulqrum_gpu.formats.counts import strings_from_counts
-from fulqrum_gpu.formats.fcidump import read_fcidump
-from fulqrum_gpu.formats.strings import read_strings
-from fulqrum_gpu.log import configure_gpu_logging
-from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
-from fulqrum_gpu.parallel.local import LocalComm
+import importlib
+from typing import TYPE_CHECKING
+
+from fulqrum_gpu.parallel import job as _job
+
+if TYPE_CHECKING:
+    from fulqrum_gpu.api.fulqrum import DistributedMPIGPUHamiltonian
+    from fulqrum_gpu.api.result import load_result
+    from fulqrum_gpu.api.solve import solve
+    from fulqrum_gpu.api.threaded import GPUHamiltonian
+    from fulqrum_gpu.api.tile import TileGPUResidentHamiltonian
+    from fulqrum_gpu.config import GpuConfig
+    from fulqrum_gpu.eigen.primme import distributed_primme_eigsh
+    from fulqrum_gpu.formats.counts import strings_from_counts
+    from fulqrum_gpu.formats.fcidump import read_fcidump
+    from fulqrum_gpu.formats.strings import read_strings
+    from fulqrum_gpu.log import configure_gpu_logging
+    from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
+    from fulqrum_gpu.parallel.local import LocalComm
 
 __all__ = [
     "DistributedMPIGPUHamiltonian",
@@ -32,3 +39,35 @@ __all__ = [
     "solve",
     "strings_from_counts",
 ]
+
+_MODULES = {
+    "DistributedMPIGPUHamiltonian": "api.fulqrum",
+    "GPUHamiltonian": "api.threaded",
+    "GpuConfig": "config",
+    "LocalComm": "parallel.local",
+    "MolecularHamiltonian": "model.hamiltonian",
+    "TileGPUResidentHamiltonian": "api.tile",
+    "configure_gpu_logging": "log",
+    "distributed_primme_eigsh": "eigen.primme",
+    "load_result": "api.result",
+    "read_fcidump": "formats.fcidump",
+    "read_strings": "formats.strings",
+    "solve": "api.solve",
+    "strings_from_counts": "formats.counts",
+}
+
+if _job.launched_ranks() > 1:
+    _job.abort_on_lone_errors()
+
+if not TYPE_CHECKING:  # or a type checker would pass any misspelt name
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        value = getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+        globals()[name] = value
+        return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -15,4 +15,5 @@ if not any(
 ):
     water = ROOT / "examples" / "water"
     flags += ["--fcidump", str(water / "fcidump.txt"), "--alpha-dets", str(water / "alpha.txt")]
-sys.exit(main(["solve", *flags]))
+sys.argv[1:] = ["solve", *flags]
+sys.exit(main())

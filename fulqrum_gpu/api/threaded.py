@@ -7,6 +7,7 @@ from typing import TypedDict, TypeVar, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fulqrum_gpu import interrupts
 from fulqrum_gpu.api.tile import SymmetricOperator, TileGPUResidentHamiltonian
 from fulqrum_gpu.api.vectors import checked_vector
 from fulqrum_gpu.config import GpuConfig
@@ -59,7 +60,8 @@ class GPUHamiltonian(SymmetricOperator):
             )  # fmt: skip
 
         try:
-            self._tiles = list(self._pool.map(build, comms))
+            with interrupts.deferred():
+                self._tiles = list(self._pool.map(build, comms))
         except BaseException:
             self._pool.shutdown()
             raise
@@ -72,7 +74,10 @@ class GPUHamiltonian(SymmetricOperator):
     def _each(self, call: Callable[[TileGPUResidentHamiltonian], _Result]) -> list[_Result]:
         if not self._tiles:
             raise ValueError("the operator has been closed")
-        return list(self._pool.map(call, self._tiles))
+        if self._tiles[0]._runtime.team.forked:  # there are no threads; a tile works or says why
+            return list(map(call, self._tiles))
+        with interrupts.deferred():  # or only some of the ranks might be started
+            return list(self._pool.map(call, self._tiles))
 
     def _product(self, vector: np.ndarray) -> np.ndarray:
         whole = np.empty(self._matrix_shape)

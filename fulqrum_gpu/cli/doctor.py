@@ -13,11 +13,12 @@ from fulqrum_gpu.cli.report import aligned
 from fulqrum_gpu.eigen.primme import primme_status
 from fulqrum_gpu.log import log
 from fulqrum_gpu.model.generate import generated_problem
+from fulqrum_gpu.parallel.job import launcher
 from fulqrum_gpu.parallel.local import LocalComm
 from fulqrum_gpu.parallel.placement import driver_version, visible_cards
 from fulqrum_gpu.parallel.team import Communicator, Team
 from fulqrum_gpu.parallel.transports import mpi_is_cuda_aware, nccl_module
-from fulqrum_gpu.parallel.world import launcher, mpi_library
+from fulqrum_gpu.parallel.world import mpi_library
 
 Finding = tuple[str, str, str]  # part, status, what was found and what to do
 OK, ABSENT, BROKEN = "ok", "absent", "BROKEN"

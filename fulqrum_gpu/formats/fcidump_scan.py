@@ -8,6 +8,9 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from fulqrum_gpu import interrupts
+from fulqrum_gpu.compiling import jitted
+
 _strtod = numba.types.ExternalFunction(
     "strtod", numba.types.float64(numba.types.uintp, numba.types.uintp)
 )
@@ -33,15 +36,17 @@ def scan(text: str, first_line: int, *, imaginary_column: bool) -> Scanned | Non
     room = len(data) // _SHORTEST_LINE + 1
     values, lines = np.empty(room), np.empty(room, np.int64)
     indices = np.empty((4, room), np.int16)
-    rows, next_line = _scan(
-        np.frombuffer(data, np.uint8), first_line, int(imaginary_column), values, indices, lines
-    )
+    with interrupts.deferred():
+        rows, next_line = _scan(
+            np.frombuffer(data, np.uint8), first_line, int(imaginary_column), values, indices, lines
+        )
+        interrupts.check()
     if rows < 0:
         return None
     return values[:rows].copy(), indices[:, :rows].copy(), lines[:rows].copy(), next_line
 
 
-@numba.njit(cache=True, nogil=True)
+@jitted
 def _scan(
     data: NDArray[np.uint8],
     line: int,
@@ -93,6 +98,6 @@ def _scan(
     return rows, line
 
 
-@numba.njit(cache=True, nogil=True)
+@jitted
 def _is_exponent(byte: int) -> bool:
     return _LOWER_D <= byte | _LOWER_CASE_BIT <= _LOWER_E

@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from fulqrum_gpu import interrupts
 from fulqrum_gpu.devices.base import Array, Device, Lane, Mark
 from fulqrum_gpu.log import TRACE, log
 from fulqrum_gpu.parallel.program import Program
@@ -119,6 +120,7 @@ class Executor:
                         elif failure is None:
                             # After a failure the rank still swaps, so that no other waits for it.
                             try:
+                                interrupts.check()
                                 self._compute(step, program, arrays, terms)
                             except BaseException as error:
                                 failure = error

@@ -1,6 +1,7 @@
 """Which node, cores and GPU each rank has."""
 
 import ctypes
+import importlib.util
 import os
 import socket
 import threading
@@ -9,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from fulqrum_gpu.compiling import prepare_cupy_cache
 from fulqrum_gpu.config import GpuConfig
 from fulqrum_gpu.devices.base import Device
 from fulqrum_gpu.devices.cpu import CpuDevice
@@ -58,6 +60,8 @@ def visible_cards() -> tuple[tuple[str, ...], str | None]:
     driver = driver_version()
     if driver is None:
         return (), "there is no NVIDIA driver"
+    if importlib.util.find_spec("cupy") is not None:
+        prepare_cupy_cache()
     try:
         import cupy
     except ImportError as error:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import asdict
 
+from fulqrum_gpu import interrupts
 from fulqrum_gpu.devices.base import DOUBLE
 from fulqrum_gpu.parallel.algebra import Algebra
 from fulqrum_gpu.parallel.executor import Executor
@@ -12,7 +13,7 @@ from fulqrum_gpu.parallel.options import Keywords, check_options
 from fulqrum_gpu.parallel.placement import nodes_of, place
 from fulqrum_gpu.parallel.team import Team
 from fulqrum_gpu.parallel.transports import TRANSPORTS, choose_transport
-from fulqrum_gpu.parallel.world import abort_on_lone_errors, world
+from fulqrum_gpu.parallel.world import world
 from fulqrum_gpu.tables.workers import limiting_blas
 
 _THREADED_BLAS = 1 << 21  # elements of a host vector
@@ -34,12 +35,11 @@ class Runtime:
 
     def __init__(self, keywords: Keywords) -> None:
         comm = keywords.get("comm")
-        self.comm = world() if comm is None else comm
-        self.team = team = Team(self.comm)
         self.seconds = Stopwatch()
         self.closed = False
-        abort_on_lone_errors(self.comm)
-        with ExitStack() as undo:
+        with interrupts.deferred(), ExitStack() as undo:
+            self.comm = world() if comm is None else comm
+            self.team = team = Team(self.comm)
             undo.callback(team.close)
             with team.together():
                 self.options = options = check_options(team.size, keywords)
@@ -74,17 +74,28 @@ class Runtime:
         """The frame of every collective call: on the device, with errors shared."""
         if self.closed:
             raise ValueError("the operator has been closed")
+        self.require_own()
         with self.team.together(), self.device.activate():
             yield
+
+    def require_own(self) -> None:
+        """A forked child may use one rank on the CPU, and nothing else."""
+        self.team.require_own()
+        if self.device.name == "gpu" and self.team.forked:
+            raise ValueError(
+                "a forked process cannot use its parent's GPU: make this call in the parent, or "
+                "start the worker by 'spawn' and load a saved result there"
+            )
 
     @contextmanager
     def closing_on_error(self) -> Iterator[None]:
         """For the making of something that will own the runtime."""
-        try:
-            yield
-        except BaseException:
-            self.close()
-            raise
+        with interrupts.deferred():
+            try:
+                yield
+            except BaseException:
+                self.close()
+                raise
 
     def measure_memory(self) -> int:
         """Collective. This rank's free bytes; it also sets `least_free`."""
@@ -131,8 +142,10 @@ class Runtime:
         if self.closed:
             return
         self.closed = True
-        self.release()
-        with self.device.activate():
-            self._transport.close()
-        self.workers.close()
-        self.team.close()
+        with interrupts.deferred():
+            if not self.team.forked:  # else the GPU and the transport are the parent's
+                self.release()
+                with self.device.activate():
+                    self._transport.close()
+            self.workers.close()
+            self.team.close()

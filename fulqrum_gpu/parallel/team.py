@@ -2,7 +2,7 @@
 
 Every collective opens with the same fixed-size sum, whose first entry is a failure flag. A rank
 that fails enters that sum with the flag set. It therefore meets the others in whichever collective
-they reach next, and all raise together.
+they reach next, and all raise together. An interrupt is put off until then, and shared in that way.
 """
 
 from __future__ import annotations
@@ -18,6 +18,8 @@ from typing import TYPE_CHECKING, NoReturn, TypeAlias, TypeVar, Union, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fulqrum_gpu import interrupts
+from fulqrum_gpu.parallel.job import guard_mpi_rank, lineage, shared_by
 from fulqrum_gpu.parallel.local import LocalComm
 
 if TYPE_CHECKING:
@@ -28,12 +30,11 @@ _Item = TypeVar("_Item")
 
 _RIDERS = 63  # sums this short travel with the flag
 _PIECE = 1 << 24  # elements in one message, since many MPI libraries count in 32 bits
+_FORKED = (
+    "a forked process cannot take part in its parent's ranks: make this call in the parent, or "
+    "load a saved result with comm=LocalComm()"
+)
 _KEPT_TYPES = (ValueError, TypeError, MemoryError, OSError, FloatingPointError, KeyboardInterrupt)
-
-
-def shared_by(error: BaseException) -> int:
-    """How many ranks are known to be raising this error."""
-    return getattr(error, "_shared_by", 1)
 
 
 def wait(*requests: MPI.Request) -> None:
@@ -41,6 +42,11 @@ def wait(*requests: MPI.Request) -> None:
     for request in requests:
         while not request.Test():
             os.sched_yield()
+
+
+def _free_in_process(comm: Communicator, pid: int) -> None:
+    if os.getpid() == pid:
+        comm.Free()
 
 
 class Team:
@@ -54,9 +60,25 @@ class Team:
         self.rank: int = comm.Get_rank()
         self.size: int = comm.Get_size()
         self.in_process = isinstance(comm, LocalComm)
-        self.comm: Communicator = comm.Dup() if self.size > 1 else LocalComm()
-        self._free = weakref.finalize(self, self.comm.Free)
+        self._pid = os.getpid()
+        if self.size > 1 and not self.in_process:
+            if lineage.forked_from_mpi:
+                raise ValueError(_FORKED)
+            guard_mpi_rank()
+        with interrupts.deferred():
+            self.comm: Communicator = comm.Dup() if self.size > 1 else LocalComm()
+        self._free = weakref.finalize(self, _free_in_process, self.comm, self._pid)
         self._free.atexit = False
+
+    @property
+    def forked(self) -> bool:
+        """Whether this process is a child of the one that made the team."""
+        return os.getpid() != self._pid
+
+    def require_own(self) -> None:
+        """Raise in a forked child, which would wait for ever for the other ranks."""
+        if self.size > 1 and self.forked:
+            raise ValueError(_FORKED)
 
     def close(self) -> None:
         self._free()
@@ -68,6 +90,8 @@ class Team:
     def sum(self, values: ArrayLike) -> np.ndarray:
         """The elementwise sum over the ranks, as a new float64 array."""
         values = np.array(values, dtype=np.float64, order="C")
+        if interrupts.noted() and interrupts.in_main_thread():
+            raise self.announce(KeyboardInterrupt())
         if self.size == 1:
             return values
         flat = values.reshape(-1)
@@ -114,24 +138,35 @@ class Team:
     @contextmanager
     def together(self) -> Iterator[None]:
         """Raise on every rank what is raised inside on any."""
-        try:
-            yield
-        except BaseException as error:
-            self.announce(error)
-            raise
-        self.check()
+        self.require_own()
+        with interrupts.deferred():
+            try:
+                yield
+            except BaseException as error:
+                if (shared := self.announce(error)) is not error:
+                    raise shared from error
+                raise
+            self.check()
+            if not isinstance(self.comm, LocalComm):
+                interrupts.forget_unshared()
 
-    def announce(self, error: BaseException) -> None:
-        """Make the other ranks raise `error` from the collective that they enter next."""
+    def announce(self, error: BaseException) -> BaseException:
+        """Make the other ranks raise `error` from the collective that they enter next.
+
+        Gives what this rank must raise: the same, unless another rank has been interrupted.
+        """
         if shared_by(error) >= self.size:
-            return
+            return error
         head = np.zeros(1 + _RIDERS)
         head[0] = 1.0
         self._reduce(head)
         kind = next((kind for kind in _KEPT_TYPES if isinstance(error, kind)), RuntimeError)
-        text = str(error) if type(error) is kind else f"{type(error).__name__}: {error}"
-        self.comm.allgather((kind, str(error) if kind is ValueError else text))
+        plain = type(error) is kind or kind in (ValueError, OSError)
+        text = str(error) if plain else f"{type(error).__name__}: {error}"
+        theirs = self._rebuild(self.comm.allgather((kind, text)))
         error._shared_by = self.size  # type: ignore[attr-defined]
+        overruled = isinstance(theirs, KeyboardInterrupt) and kind is not KeyboardInterrupt
+        return theirs if overruled else error
 
     def abort(self, error: BaseException) -> NoReturn:
         """End all ranks, after a failure that leaves them no way to meet."""
@@ -158,7 +193,9 @@ class Team:
         return total
 
     def _rebuild(self, reports: list[tuple[type[BaseException], str] | None]) -> BaseException:
-        rank, (kind, text) = next((r, report) for r, report in enumerate(reports) if report)
-        error = kind(f"{text} (on rank {rank})")
+        """The first rank's error. An interrupt comes before any, as it must end them all."""
+        failures = [(rank, *report) for rank, report in enumerate(reports) if report]
+        rank, kind, text = min(failures, key=lambda failure: failure[1] is not KeyboardInterrupt)
+        error = kind(f"{text} (on rank {rank})".lstrip())
         error._shared_by = self.size  # type: ignore[attr-defined]
         return error

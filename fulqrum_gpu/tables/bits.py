@@ -4,8 +4,10 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
-from numba import njit, types
+from numba import types
 from numba.extending import intrinsic
+
+from fulqrum_gpu.compiling import jitted
 
 #: numba's cast. It also stops a literal argument from compiling a function once more.
 int64: Callable[[Any], int] = np.int64  # type: ignore[assignment]
@@ -14,12 +16,12 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 def compiled(function: _Function) -> _Function:
     """Compile on first use, keep on disk, and run without the interpreter lock."""
-    return njit(cache=True, nogil=True, error_model="numpy")(function)
+    return jitted(function, error_model="numpy")
 
 
 def leaf(function: _Function) -> _Function:
     """The same for a function that allocates nothing: threads then share no reference counts."""
-    return njit(cache=True, nogil=True, error_model="numpy", _nrt=False)(function)
+    return jitted(function, error_model="numpy", _nrt=False)
 
 
 def _popcount(typing_context: Any, word: Any) -> Any:

@@ -3,12 +3,15 @@
 import functools
 import os
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, suppress
-from typing import TypeVar
+from typing import TypeVar, cast
+from weakref import WeakSet
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
+
+from fulqrum_gpu import interrupts
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -16,26 +19,52 @@ _TASKS = 3  # tables built at once; each has large temporaries
 
 
 class Workers:
-    """A pool of `count` threads; with one, work runs in the caller."""
+    """A pool of `count` threads; with one, work runs in the caller.
+
+    Work that has not begun is dropped once an interrupt is noted. A forked child gets new threads.
+    """
 
     def __init__(self, count: int) -> None:
         self.count = count
-        self._pool = ThreadPoolExecutor(count, "fulqrum_gpu") if count > 1 else None
+        self._interruptible = interrupts.in_main_thread()
+        self._begun: WeakSet[Future[object]] = WeakSet()
+        self._pool: ThreadPoolExecutor | None = None
         # Apart from the pool, for whose threads such work may wait.
-        self._aside = ThreadPoolExecutor(_TASKS, "fulqrum_gpu") if count > 1 else None
+        self._aside: ThreadPoolExecutor | None = None
+        if count > 1:
+            self._make_pools()
+            _threaded.add(self)
+
+    def _make_pools(self) -> None:
+        self._pool = ThreadPoolExecutor(self.count, "fulqrum_gpu")
+        self._aside = ThreadPoolExecutor(_TASKS, "fulqrum_gpu")
 
     def begin(self, work: Callable[[], _Result]) -> Callable[[], _Result]:
         """Start `work` in the background, if there are threads; call the answer for its result."""
-        return work if self._aside is None else self._aside.submit(work).result
+        if self._aside is None:
+            return work
+        future = self._aside.submit(work)
+        self._begun.add(cast(Future[object], future))
+
+        def result() -> _Result:
+            # The interrupt that ended it may be long past, and then is not raised again.
+            return work() if isinstance(future.exception(), KeyboardInterrupt) else future.result()
+
+        return result
 
     def map(self, function: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
+        def run(item: _Item) -> _Result:
+            if self._interruptible and interrupts.noted():
+                raise KeyboardInterrupt
+            return function(item)
+
         items = list(items)
         if self._pool is None or len(items) < 2:
-            return [function(item) for item in items]
+            return [run(item) for item in items]
         futures = []
         try:
             for item in items:
-                futures.append(self._pool.submit(function, item))
+                futures.append(self._pool.submit(run, item))
             return [future.result() for future in futures]
         except BaseException:  # Ctrl-C too: no thread may go on writing to the caller's arrays
             running = [future for future in futures if not future.cancel()]
@@ -54,6 +83,24 @@ class Workers:
         for pool in filter(None, (self._aside, self._pool)):
             pool.shutdown(cancel_futures=True)
         self._aside = self._pool = None
+        _threaded.discard(self)
+
+
+_threaded: WeakSet[Workers] = WeakSet()
+
+
+def _before_fork() -> None:
+    """A child would wait for ever for work in the background, or for a lock that this holds."""
+    for workers in list(_threaded):
+        wait([future for future in workers._begun if not future.done()])
+
+
+def _after_fork_in_child() -> None:
+    for workers in _threaded:
+        workers._make_pools()
+
+
+os.register_at_fork(before=_before_fork, after_in_child=_after_fork_in_child)
 
 
 @functools.cache

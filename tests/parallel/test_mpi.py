@@ -14,9 +14,9 @@ ROUTES = [
 
 @pytest.fixture
 def launch(mpirun, device, backend):
-    def run(ranks, program, *args):
+    def run(ranks, program, *args, **options):
         wrapper = [HERE / "on_one_card.py"] * (backend == "nccl")
-        return mpirun(ranks, *wrapper, HERE / program, device, backend, *args)
+        return mpirun(ranks, *wrapper, HERE / program, device, backend, *args, **options)
 
     return run
 
@@ -47,13 +47,33 @@ def test_a_rank_that_cannot_tell_the_others_ends_the_job(launch, fault):
 
 
 @pytest.mark.parametrize(("device", "backend"), ROUTES)
+def test_an_interrupt_on_one_rank_is_raised_on_all(launch):
+    done = launch(2, "interrupt_program.py", "anywhere")
+    assert done.returncode == 0 and done.stdout.count("all raised") == 2, done.stderr
+
+
+@pytest.mark.parametrize(("device", "backend"), ROUTES[::2])
+@pytest.mark.parametrize("case", ["held in C", "uncaught", "caught"])
+def test_an_interrupt_that_cannot_be_shared_ends_the_job(launch, case):
+    done = launch(2, "interrupt_program.py", case, timeout=100)
+    cause = {"held in C": "interrupted", "uncaught": "KeyboardInterrupt", "caught": "Alarm"}[case]
+    assert "survived" not in done.stdout and cause in done.stderr, done.stderr
+
+
+@pytest.mark.parametrize("ranks", [0, 2])
+def test_a_forked_child_gets_an_answer_or_an_error(mpirun, device, ranks):
+    done = mpirun(ranks, HERE / "fork_program.py", device)
+    assert done.returncode == 0 and "the child answered" in done.stdout, done.stderr
+
+
+@pytest.mark.parametrize(("device", "backend"), ROUTES)
 def test_fifty_cycles_leak_nothing(launch):
     done = launch(2, "cycles_program.py", 50)
     assert done.returncode == 0 and "nothing leaked" in done.stdout, done.stderr
 
 
 def test_importing_starts_neither_mpi_nor_cuda(mpirun):
-    code = "import sys, fulqrum_gpu; print({'mpi4py.MPI', 'cupy'} & set(sys.modules))"
+    code = "import sys; from fulqrum_gpu import *; print({'mpi4py.MPI', 'cupy'} & set(sys.modules))"
     assert mpirun(0, "-c", code).stdout.strip() == "set()"
 
 

@@ -22,7 +22,7 @@ class Guard:
         if self.error is None:
             self.error = error
             try:
-                self.team.announce(error)
+                self.error = self.team.announce(error)
             except Exception as broken:
                 error.add_note(f"the other ranks could not be told: {broken}")
 

@@ -1,0 +1,92 @@
+"""The commands, and how errors become exit statuses."""
+
+import argparse
+import gc
+import logging
+import sys
+import traceback
+import warnings
+from typing import NoReturn
+
+from fulqrum_gpu import interrupts
+from fulqrum_gpu.cli import bench, doctor, plan, solve
+from fulqrum_gpu.cli.report import own_standard_output
+from fulqrum_gpu.eigen.primme import build
+from fulqrum_gpu.log import configure_gpu_logging, log
+from fulqrum_gpu.parallel.local import LocalComm
+from fulqrum_gpu.parallel.placement import wake_driver
+from fulqrum_gpu.parallel.team import Team
+from fulqrum_gpu.parallel.world import world
+
+FAILED, BAD_INPUT = 1, 2
+_COMMANDS = {"solve": solve, "plan": plan, "bench": bench, "doctor": doctor}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """Leave the printing to rank 0."""
+        raise ValueError(f"{message} (see {self.prog} --help)")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="fulqrum-gpu",
+        description="Lowest eigenstates of a molecular Hamiltonian on chosen half strings.",
+        allow_abbrev=False,
+    )
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, module in _COMMANDS.items():
+        summary = (module.__doc__ or "").splitlines()[0]
+        module.add_arguments(
+            commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        )
+    commands.add_parser("build-primme", help="Build the PRIMME library, for host and GPU.")
+    return parser
+
+
+def _show_warning(message: object, *_: object, **__: object) -> None:
+    log.warning("warning: %s", message)
+
+
+def run(words: list[str], *, own_process: bool) -> int:
+    """The exit status of a command."""
+    if words[:1] == ["build-primme"]:
+        status = build.main(words[1:])
+        return interrupts.STATUS if interrupts.noted() else status
+    args = refusal = None
+    try:
+        args = _parser().parse_args(words)
+    except ValueError as error:
+        refusal = error
+    if own_process:
+        gc.freeze()  # no collection need visit the imported modules again
+        if words[:1] in (["solve"], ["bench"]) and args is not None and args.device != "cpu":
+            wake_driver()
+    try:
+        comm = LocalComm() if words[:1] == ["plan"] else world()
+    except RuntimeError as error:
+        if words[:1] == ["doctor"]:
+            return doctor.run_without_mpi(str(error))
+        print(f"fulqrum-gpu: error: {error}", file=sys.stderr)
+        return FAILED
+    team = Team(comm)
+    mode = getattr(args, "log", "summary")
+    configure_gpu_logging(mode)
+    if team.rank and mode in ("quiet", "summary"):
+        log.setLevel(logging.ERROR)
+    try:
+        with own_standard_output(), warnings.catch_warnings(), team.together():
+            warnings.showwarning = _show_warning
+            if args is None:
+                raise ValueError(refusal)
+            return _COMMANDS[args.command].run(args, comm, team)
+    except (ValueError, OSError, MemoryError, FloatingPointError) as error:
+        if team.rank == 0:
+            print(f"fulqrum-gpu: error: {error}", file=sys.stderr, flush=True)
+        return BAD_INPUT if isinstance(error, ValueError) else FAILED
+    except KeyboardInterrupt:
+        return interrupts.STATUS
+    except Exception:
+        if team.rank == 0:
+            traceback.print_exc()
+        return FAILED

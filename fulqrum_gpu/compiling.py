@@ -1,0 +1,71 @@
+"""Compiling on first use, with a cache on disk wherever one can be written."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Callable
+from typing import TypeVar, cast
+
+import numba
+from numba.core.caching import FunctionCache, NullCache
+
+from fulqrum_gpu.log import log
+
+_Function = TypeVar("_Function", bound=Callable[..., object])
+_told: set[str] = set()
+
+
+def _tell_once(kernels: str, variable: str, cause: str) -> None:
+    if kernels not in _told:
+        _told.add(kernels)
+        text = "%s are compiled anew in every run, because %s. To keep them, set %s to a writable "
+        log.warning(text + "folder", kernels, cause, variable)
+
+
+class _NoCache(NullCache):
+    def save_overload(self, *_: object) -> None:
+        cause = "neither the package's folder nor the home folder can be written"
+        _tell_once("the CPU's kernels", "NUMBA_CACHE_DIR", cause)
+
+
+class _DiskCache(FunctionCache):
+    """numba's own, but a full disk or another user's file costs only time."""
+
+    def load_overload(self, *arguments: object) -> object:
+        try:
+            return super().load_overload(*arguments)
+        except OSError:
+            return None
+
+    def save_overload(self, *arguments: object) -> None:
+        try:
+            super().save_overload(*arguments)
+        except OSError as error:
+            cause = f"{self.cache_path} cannot be written ({error.strerror})"
+            _tell_once("the CPU's kernels", "NUMBA_CACHE_DIR", cause)
+
+
+def jitted(function: _Function, **options: object) -> _Function:
+    """numba's `njit(cache=True, nogil=True)`, which would fail without a writable cache."""
+    dispatcher = numba.njit(nogil=True, **options)(function)
+    try:
+        dispatcher._cache = _DiskCache(function)
+    except RuntimeError:  # numba has found no folder
+        dispatcher._cache = _NoCache()
+    return cast(_Function, dispatcher)
+
+
+def prepare_cupy_cache() -> None:
+    """Have CuPy compile in memory if its cache cannot be written; it would not even import."""
+    if os.environ.get("CUPY_CACHE_IN_MEMORY") == "1" and "cupy" in sys.modules:
+        return
+    folder = os.environ.get("CUPY_CACHE_DIR", os.path.expanduser("~/.cupy/kernel_cache"))
+    try:
+        os.makedirs(folder, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder, buffering=0) as probe:
+            probe.write(b"\0")
+    except OSError as error:
+        # Importing CuPy makes the folder unless it exists. In memory, it is never used.
+        os.environ.update(CUPY_CACHE_IN_MEMORY="1", CUPY_CACHE_DIR=os.path.dirname(__file__))
+        cause = f"{folder} cannot be written ({error.strerror})"
+        _tell_once("the GPU's kernels", "CUPY_CACHE_DIR", cause)

@@ -1,0 +1,108 @@
+"""Ending the whole job when one rank stops alone. This module imports nothing slow."""
+
+import atexit
+import functools
+import os
+import signal
+import sys
+import time
+from contextlib import suppress
+from types import ModuleType, TracebackType
+from typing import NoReturn
+
+from fulqrum_gpu import interrupts
+
+_LAUNCHERS = {
+    "OMPI_COMM_WORLD_SIZE": "Open MPI's mpirun",
+    "PMI_SIZE": "an MPICH-style launcher",
+    "MV2_COMM_WORLD_SIZE": "MVAPICH's launcher",
+    "SLURM_STEP_NUM_TASKS": "srun",
+}
+_GRACE_SECONDS = 2.0  # lets ranks that fail alike print before the first of them aborts
+_INTERRUPT_SECONDS = 20  # for all ranks to reach a collective, and stop together
+
+
+def launcher() -> tuple[str, int] | None:
+    """The launcher that started this process, and how many ranks it started."""
+    for variable, name in _LAUNCHERS.items():
+        if os.environ.get(variable, "").isdigit():
+            return name, int(os.environ[variable])
+    return None
+
+
+def launched_ranks() -> int:
+    """1 without a launcher."""
+    return (launcher() or ("", 1))[1]
+
+
+class _Lineage:
+    """A forked child has its parent's MPI in memory, but is no rank."""
+
+    def __init__(self) -> None:
+        self.forked_from_mpi = False
+
+    def note_fork(self) -> None:
+        self.forked_from_mpi = "mpi4py.MPI" in sys.modules
+
+
+lineage = _Lineage()
+os.register_at_fork(after_in_child=lineage.note_fork)
+
+
+def _running_mpi() -> ModuleType | None:
+    """mpi4py's MPI, if this process is one of several ranks that have started it."""
+    mpi = sys.modules.get("mpi4py.MPI")
+    if mpi is None or lineage.forked_from_mpi or not hasattr(mpi, "Get_library_version"):
+        return None
+    running = mpi.Is_initialized() and not mpi.Is_finalized()
+    return mpi if running and mpi.COMM_WORLD.Get_size() > 1 else None
+
+
+def shared_by(error: BaseException) -> int:
+    """How many ranks are known to be raising this error."""
+    return getattr(error, "_shared_by", 1)
+
+
+def end_interrupted() -> NoReturn:
+    """End this process and all other ranks now, from any thread."""
+    with suppress(OSError):
+        os.write(2, b"fulqrum_gpu: interrupted; ending without waiting any longer\n")
+    if mpi := _running_mpi():
+        mpi.COMM_WORLD.Abort(interrupts.STATUS)
+    if launched_ranks() > 1:  # not every launcher minds an exit before MPI has started
+        os.kill(os.getpid(), signal.SIGKILL)
+    os._exit(interrupts.STATUS)
+
+
+@functools.cache
+def abort_on_lone_errors() -> None:
+    """End the job when an exception that other ranks do not share goes uncaught.
+
+    Python would wait in MPI_Finalize for ranks that are themselves waiting for this one. So it
+    would after a lone interrupt that the program has caught; an alarm ends that wait.
+    """
+    previous = sys.excepthook
+
+    def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        previous(kind, error, trace)
+        mpi = _running_mpi()
+        if mpi and shared_by(error) < mpi.COMM_WORLD.Get_size():
+            with suppress(KeyboardInterrupt, OSError):
+                sys.stdout.flush()
+                sys.stderr.flush()
+                time.sleep(_GRACE_SECONDS)
+            mpi.COMM_WORLD.Abort(interrupts.STATUS if kind is KeyboardInterrupt else 1)
+
+    def at_exit() -> None:
+        if interrupts.unshared() and _running_mpi():
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.alarm(_INTERRUPT_SECONDS)
+
+    sys.excepthook = hook
+    atexit.register(at_exit)
+
+
+def guard_mpi_rank() -> None:
+    """Make sure that no error or interrupt on this rank leaves the others waiting for ever."""
+    abort_on_lone_errors()
+    interrupts.watch(_INTERRUPT_SECONDS, end_interrupted)
