@@ -206,3 +206,26 @@ def hubbard_ring(sites, nelec, repulsion):
     h1 = np.diag([-2 * np.cos(2 * np.pi * k / sites) for _, k in waves])
     eri = repulsion * np.einsum("ip,iq,ir,is->pqrs", *[orbitals] * 4)
     return Problem((h1, h1), (eri,) * 3, 0.0, *(random_strings(None, sites, n) for n in nelec))
+
+
+def crossing_scan(seed, norb, points):
+    """Problems in which two orbitals at the Fermi level pass each other, as in a geometry scan.
+
+    The two differ in symmetry, so states cross. Odd seeds have one unpaired electron.
+    """
+    rng = np.random.default_rng(seed)
+    labels = np.random.default_rng(seed).integers(4, size=norb)
+    (h1, _), (eri, _, _) = random_integrals(rng, norb, irreps=4)
+    first = 0
+    second = next((p for p in range(norb) if labels[p] != labels[first]), 1)
+    others = [p for p in range(norb) if p not in (first, second)]
+    levels = np.zeros(norb)
+    levels[others] = np.r_[-1.5, -1.0, 1.0 + 0.4 * np.arange(norb - 4)]
+    coupling, reach = rng.choice([0.05, 0.12, 0.25]), rng.choice([0.05, 0.2, 0.6])
+    eri, strings = coupling * eri, random_strings(rng, norb, 3)
+    beta = random_strings(rng, norb, 2) if seed % 2 else strings
+    centre = rng.uniform(-0.05, 0.05)
+    for split in centre + reach * np.linspace(-1, 1, points):
+        levels[[first, second]] = split, -split
+        shifted = coupling * (h1 - np.diag(h1.diagonal())) + np.diag(levels)
+        yield Problem((shifted,) * 2, (eri,) * 3, 0.0, strings, beta)

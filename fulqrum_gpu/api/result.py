@@ -9,7 +9,7 @@ import numpy as np
 from fulqrum_gpu.formats.states import Chunk, as_folder
 from fulqrum_gpu.methods.guess import Guess
 from fulqrum_gpu.methods.lowest import Solution
-from fulqrum_gpu.methods.saving import load_states, open_states, require_savable, save_states
+from fulqrum_gpu.methods.saving import load_states, reading, save_states, writing
 from fulqrum_gpu.model.checks import require_count, require_number
 from fulqrum_gpu.operators.density import Rdms, density_matrices
 from fulqrum_gpu.operators.weights import leading_determinants, string_sizes
@@ -70,6 +70,7 @@ class Result:
     def _as_guess(self) -> Guess:
         if self._runtime.closed:
             raise ValueError("the guess has been closed, so its vectors are gone")
+        self._runtime.require_own()
 
         def chunks(root: int) -> Iterator[Chunk]:
             return everyones_chunks(self._runtime.team, self._states[root].chunks())
@@ -120,8 +121,7 @@ class Result:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a folder that `load_result` opens on any rank count and device."""
-        with self._runtime.active():
-            require_savable(self._runtime.team, as_folder(path))
+        with self._runtime.active(), writing(self._runtime.team, as_folder(path)):
             save_states(as_folder(path), self._states, self._summary)
 
     def close(self) -> None:
@@ -142,8 +142,8 @@ class Result:
 def load_result(path: str | os.PathLike[str], **operator_options: Unpack[Keywords]) -> Result:
     """Open what `Result.save` or a checkpoint wrote. Collective."""
     runtime = Runtime(operator_options)
-    with runtime.closing_on_error(), runtime.active():
-        saved = open_states(runtime.team, as_folder(path))
+    team = runtime.team
+    with runtime.closing_on_error(), runtime.active(), reading(team, as_folder(path)) as saved:
         states = load_states(runtime, saved)
     longest = max(state.storage.dimension for state in states)
     record = states[0].storage.tiling.record() | {"amplitudes_held": longest}

@@ -4,17 +4,20 @@ import os
 import signal
 import warnings
 from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import Unpack
 
 import numpy as np
 
+from fulqrum_gpu import interrupts
 from fulqrum_gpu.api.result import Result
 from fulqrum_gpu.formats.fulqrum import as_problem
-from fulqrum_gpu.formats.states import as_folder, holds_nothing
+from fulqrum_gpu.formats.generations import holds_nothing
+from fulqrum_gpu.formats.states import as_folder
 from fulqrum_gpu.methods.guess import Guess
 from fulqrum_gpu.methods.lowest import Solution, lowest_states
 from fulqrum_gpu.methods.progress import catching_signals
-from fulqrum_gpu.methods.saving import open_states
+from fulqrum_gpu.methods.saving import reading, writing
 from fulqrum_gpu.methods.settings import Irrep, Settings
 from fulqrum_gpu.parallel.options import Keywords
 from fulqrum_gpu.parallel.runtime import Runtime
@@ -95,26 +98,26 @@ def solve_on_new_runtime(
     keywords: Keywords,
 ) -> Solution:
     """Collective. From arguments as users give them; the caller owns the solution's runtime."""
-    with catching_signals(checkpoint is not None):
+    with interrupts.deferred(), catching_signals(checkpoint is not None):
         runtime = Runtime(keywords)
-        with runtime.closing_on_error(), runtime.active():
+        with runtime.closing_on_error(), runtime.active(), ExitStack() as folders:
+            team = runtime.team
             integrals, checked = as_problem(hamiltonian, *strings)
-            given = {"guesses": guess is not None, "checkpoints": checkpoint is not None}
-            runtime.team.require_same(given)
+            team.require_same({"guesses": guess is not None, "checkpoints": checkpoint is not None})
             folder = None if checkpoint is None else as_folder(checkpoint)
-            resuming = folder is not None and not runtime.team.broadcast(holds_nothing(folder))
-            start = None if guess is None or resuming else _opened(runtime, guess)
+            if folder is not None:
+                folders.enter_context(writing(team, folder))
+                guess = guess if team.broadcast(holds_nothing(folder)) else None
+            start = None
+            if isinstance(guess, Result):
+                start = guess._as_guess()
+            elif guess is not None:
+                start = Guess.of_saved(folders.enter_context(reading(team, as_folder(guess))))
             solution = lowest_states(
                 runtime, integrals, checked, settings, guess=start, checkpoint=folder
             )
             warn_of_misses(solution, settings)
     return solution
-
-
-def _opened(runtime: Runtime, guess: Result | FolderPath) -> Guess:
-    if isinstance(guess, Result):
-        return guess._as_guess()
-    return Guess.of_saved(open_states(runtime.team, as_folder(guess)))
 
 
 def warn_of_misses(solution: Solution, settings: Settings) -> None:

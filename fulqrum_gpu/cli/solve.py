@@ -3,26 +3,21 @@
 import argparse
 import json
 import time
-from contextlib import suppress
-from pathlib import Path
+from contextlib import ExitStack, suppress
 from typing import cast
 
 import numpy as np
 
 from fulqrum_gpu.api.result import Result
 from fulqrum_gpu.api.solve import solve_on_new_runtime
-from fulqrum_gpu.cli import inputs, plot
-from fulqrum_gpu.formats.atomic import atomic_file, require_writable
+from fulqrum_gpu.cli import inputs, outputs
 from fulqrum_gpu.formats.states import as_folder, json_numbers
-from fulqrum_gpu.log import log
-from fulqrum_gpu.methods.progress import Step, catching_signals
-from fulqrum_gpu.methods.saving import require_savable
+from fulqrum_gpu.methods.progress import catching_signals
+from fulqrum_gpu.methods.saving import writing
 from fulqrum_gpu.methods.settings import SOLVERS, Settings
-from fulqrum_gpu.operators.density import Matrices
 from fulqrum_gpu.parallel.team import Communicator, Team
 
 NOT_CONVERGED = 3
-OUT_VERSION = 1
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -48,35 +43,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--log", choices=("quiet", "summary", "detailed", "trace"), default="summary")
 
 
-def _check_outputs(args: argparse.Namespace, team: Team) -> None:
-    """Before the solve, so that no result is lost and no input overwritten."""
-    flags = ("fcidump", "alpha_dets", "beta_dets", "counts", "guess", "checkpoint", "save")
-    seen: dict[Path, str] = {}
-    for flag in (*flags, "out", "plot"):
-        if getattr(args, flag) is not None:
-            path = Path(getattr(args, flag)).expanduser().resolve()
-            if flag in ("out", "plot") and path in seen:
-                raise ValueError(f"--{flag} would overwrite {path}, which is given as {seen[path]}")
-            seen[path] = "--" + flag.replace("_", "-")
-            if flag in ("out", "plot") and team.rank == 0:
-                require_writable(getattr(args, flag))
-    if args.plot is not None and team.rank == 0:
-        plot.check(args.plot)
-    if args.rdm and args.out is None:
-        log.info("without --out, the density matrices are computed but not kept")
-    if args.save is not None:
-        require_savable(team, as_folder(args.save))
-
-
 def run(args: argparse.Namespace, comm: Communicator, team: Team) -> int:
     # With a checkpoint, neither signal may cost the results while they are read or written.
-    with catching_signals(args.checkpoint is not None):
+    with catching_signals(args.checkpoint is not None), ExitStack() as claims:
+        outputs.check(args, team)
+        if args.save is not None:  # now, so that no other job can take it during the solve
+            claims.enter_context(writing(team, as_folder(args.save)))
         return _run(args, comm, team)
 
 
 def _run(args: argparse.Namespace, comm: Communicator, team: Team) -> int:
     began = time.perf_counter()
-    _check_outputs(args, team)
     given = inputs.read_problem(args, team)
     settings = Settings(
         nroots=args.nroots,
@@ -101,31 +78,8 @@ def _run(args: argparse.Namespace, comm: Communicator, team: Team) -> int:
         if team.rank == 0:
             with suppress(OSError):  # the text stays buffered, and fails again at the end
                 print(report, flush=True)
-        if args.save is not None:
-            result.save(args.save)
-        arrays = _density_matrices(result, args.rdm)
-        occupancies = result.occupancies() if args.plot is not None else None
-        if args.out is not None and team.rank == 0:
-            arrays |= {"energies": result.energies, "converged": np.array(result.converged)}
-            with atomic_file(args.out) as stream:
-                np.savez(stream, **arrays, format_version=OUT_VERSION)  # type: ignore[arg-type]
-        if occupancies is not None and team.rank == 0:
-            steps = cast(list[Step], result.run_record["iterations"])
-            end = result.matvecs, result.residual_norms
-            plot.draw(args.plot, steps, settings.tol, occupancies, end)
-    for path in filter(None, (args.save, args.out, args.plot)) if team.rank == 0 else ():
-        log.info("wrote %s", path)
+        outputs.write(args, team, result)
     return 0 if result.converged else NOT_CONVERGED
-
-
-def _density_matrices(result: Result, order: int) -> dict[str, np.ndarray]:
-    if order == 0:
-        return {}
-    rdms = result.rdms(rank=order)
-    (ga, gb), twos = cast(tuple[Matrices, Matrices], rdms if order == 2 else (rdms, ()))
-    natural = np.linalg.eigvalsh(ga + gb)[::-1]
-    log.info("natural occupations: %s", " ".join(f"{n:.4f}" for n in natural.clip(0)))
-    return {"gamma_a": ga, "gamma_b": gb, **dict(zip(("G_aa", "G_ab", "G_bb"), twos, strict=False))}
 
 
 def _as_json(result: Result, first_label: int, seconds: float) -> str:

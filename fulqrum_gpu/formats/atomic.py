@@ -23,12 +23,23 @@ def _scratch_name(path: Path) -> Path:
 
 
 @contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Give the system's errors the path that the user knows: a failed write names none."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno is not None:
+            error.filename = os.fspath(path)
+        raise
+
+
+@contextmanager
 def atomic_file(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A stream that replaces `path` once it is complete and on disk."""
     path = Path(path).expanduser().resolve()
     scratch = _scratch_name(path)
     try:
-        with open(scratch, "xb") as stream:
+        with naming(path), open(scratch, "xb") as stream:
             yield stream
             stream.flush()
             os.fsync(stream.fileno())

@@ -11,7 +11,7 @@ import numpy as np
 
 from fulqrum_gpu.formats import limits
 from fulqrum_gpu.formats.files import LineError
-from fulqrum_gpu.formats.limits import Distinct, Limit
+from fulqrum_gpu.formats.limits import NESTING, Distinct, Limit
 from fulqrum_gpu.model.memory import require_host_bytes
 
 # An entry is what stands between two commas. Lists beside the counts may repeat theirs.
@@ -21,10 +21,8 @@ ITEMS = Limit("lines or entries", 1 << 24, 4, "distinct entry")
 MARKS = Limit("keys and brackets", 1 << 20, 4, "distinct entry")
 ENTRY_CHARACTERS = Limit("characters without a comma", 1 << 24)
 LITERAL_CHARACTERS = Limit("characters in one entry of a Python dict", 1 << 16)
-NESTING = Limit("levels of nested brackets", 100)
 
 _EXPECTED = 'expected one JSON object of counts, such as {"0101": 12, "0110": 3}'
-_ALL_BUT_BRACKETS = re.compile(r"""(?s)(?:"(?:[^"\\]++|\\.)*+"?|[^][{}()"]++)++""")
 _COMMENT = re.compile(r"#.*|//(?<!\S//).*")
 # What printing a Counter, a defaultdict or NumPy scalars puts around the values.
 _CONTAINER = re.compile(r"(?:[\w.]*+\((?:<class '\w+'>,)?\s*+)*+\{")
@@ -45,7 +43,7 @@ def read_limited(stream: TextIO) -> str:
     characters = lines = commas = marks = since_comma = 0
     while block := stream.read(limits.BLOCK_CHARACTERS):
         if not blocks:
-            _check_nesting(block)
+            limits.require_shallow(block)
         blocks.append(block)
         entries = block.split(",")
         ENTRY_CHARACTERS.require(since_comma + len(entries[0]))
@@ -68,18 +66,9 @@ def _count(text: str, marks: str) -> int:
     return sum(text.count(mark) for mark in marks if mark in text)
 
 
-def _check_nesting(text: str) -> None:
-    """Parsers recurse, and Python's own guard is gone if a program raises the recursion limit."""
-    if NESTING.allows(_count(text, "[{(")):
-        return
-    brackets = np.frombuffer(_ALL_BUT_BRACKETS.sub("", text).encode(), np.uint8)
-    steps = np.where(np.isin(brackets, list(b"[{(")), np.int8(1), np.int8(-1))
-    NESTING.require(int(np.cumsum(steps, dtype=np.int32).max(initial=0)))
-
-
 def parse_pairs(text: str) -> Pairs:
     """Return the samples and their counts as they are written."""
-    _check_nesting(text)
+    limits.require_shallow(text)
     try:
         data = json.loads(text, object_pairs_hook=Pairs)
     except json.JSONDecodeError as error:

@@ -4,6 +4,7 @@ Real files reach many gigabytes, so no fixed size could stop a runaway one early
 away is that it grows while its data do not.
 """
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TextIO
@@ -38,6 +39,17 @@ class Limit:
 
 LINES = Limit("lines", 1 << 20, 4, "entry")
 CHARACTERS = Limit("characters", 1 << 24, 512, "entry")
+NESTING = Limit("levels of nested brackets", 100)
+_ALL_BUT_BRACKETS = re.compile(r"""(?s)(?:"(?:[^"\\]++|\\.)*+"?|[^][{}()"]++)++""")
+
+
+def require_shallow(text: str) -> None:
+    """Parsers recurse, and Python's own guard is gone if a program raises the recursion limit."""
+    if NESTING.allows(sum(map(text.count, "[{("))):
+        return
+    brackets = np.frombuffer(_ALL_BUT_BRACKETS.sub("", text).encode(), np.uint8)
+    steps = np.where(np.isin(brackets, list(b"[{(")), np.int8(1), np.int8(-1))
+    NESTING.require(int(np.cumsum(steps, dtype=np.int32).max(initial=0)))
 
 
 class Distinct:

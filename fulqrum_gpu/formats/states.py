@@ -1,29 +1,25 @@
-"""Saved states: a folder of .npy blocks under one JSON manifest. docs/formats.md defines it.
-
-Each save writes a new generation of files, and then replaces the manifest in one step. Whatever
-happens before that step, the previous generation stays whole.
-"""
+"""Saved states: a folder of .npy blocks under one JSON manifest. docs/formats.md defines it."""
 
 import hashlib
 import json
 import math
 import os
-import secrets
-import shutil
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Literal, NamedTuple, TypedDict
 
 import numpy as np
 
-from fulqrum_gpu.formats.atomic import PARTIAL, atomic_file, require_writable, sync_folder
+from fulqrum_gpu.formats import generations
+from fulqrum_gpu.formats.atomic import sync_folder
+from fulqrum_gpu.formats.generations import FORMAT, MANIFEST
+from fulqrum_gpu.formats.limits import require_shallow
 from fulqrum_gpu.model.strings import StringSet, as_string_set
 
-FORMAT, VERSION = "fulqrum_gpu states", 2
-MANIFEST = "manifest.json"
-_GENERATION = "states-"
+VERSION = 2
 _READ_BYTES = 1 << 24
 _NUMBERS = ("energies", "residual_norms", "spin_square")
 _CHUNK_HEAD = 3  # in an index: a chunk's root, rows and columns
@@ -102,36 +98,6 @@ def as_folder(path: object) -> Path:
     return Path(path).expanduser()
 
 
-def _is_generation(entry: Path) -> bool:
-    token = entry.name.removeprefix(_GENERATION)
-    return entry.name.startswith(_GENERATION) and len(token) == 16 and token.isalnum()
-
-
-def _is_ours(entry: Path) -> bool:
-    return _is_generation(entry) or entry.name.endswith(PARTIAL)
-
-
-def holds_nothing(folder: Path) -> bool:
-    """Whether the path is absent, empty, or holds only a first save that never finished."""
-    return not folder.exists() or (folder.is_dir() and all(map(_is_ours, folder.iterdir())))
-
-
-def require_usable(folder: Path) -> None:
-    """Raise ValueError if states cannot be saved here, or only over something else."""
-    if not holds_nothing(folder):
-        manifest = folder / MANIFEST
-        if not manifest.is_file() or FORMAT.encode() not in manifest.read_bytes():
-            raise ValueError(f"cannot save states in {folder}: it exists and holds something else")
-    require_writable(folder / MANIFEST if folder.exists() else folder)
-
-
-def new_generation(folder: Path) -> Path:
-    generation = folder / f"{_GENERATION}{secrets.token_hex(8)}"
-    folder.mkdir(exist_ok=True)
-    generation.mkdir()
-    return generation
-
-
 def write_array(path: Path, shape: tuple[int, ...], dtype: str, parts: Iterable[np.ndarray]) -> int:
     """Write a .npy file from consecutive parts, and give the CRC-32 of its data."""
     checksum = 0
@@ -184,20 +150,8 @@ def commit(
         body[spin] = FileEntry(file=f"{spin}.npy", count=len(one), crc32=checksum)
     body["blocks"] = blocks
     sync_folder(generation)
-    with atomic_file(generation.parent / MANIFEST) as stream:
-        stream.write(json.dumps(body | {"sha256": _seal(body)}, indent=1, allow_nan=False).encode())
-    for entry in generation.parent.iterdir():
-        if _is_generation(entry) and entry != generation:
-            shutil.rmtree(entry, ignore_errors=True)
-        elif entry.name.startswith(f".{MANIFEST}") and _is_ours(entry):
-            entry.unlink(missing_ok=True)
-
-
-def discard(generation: Path) -> None:
-    """Remove a generation, unless the manifest has come to name it."""
-    manifest = generation.parent / MANIFEST
-    if not manifest.is_file() or generation.name.encode() not in manifest.read_bytes():
-        shutil.rmtree(generation, ignore_errors=True)
+    manifest = json.dumps(body | {"sha256": _seal(body)}, indent=1, allow_nan=False)
+    generations.make_current(generation, manifest.encode())
 
 
 @dataclass(frozen=True)
@@ -211,10 +165,27 @@ class SavedStates:
     blocks: list[BlockEntry]
 
     @classmethod
-    def open(cls, folder: Path) -> "SavedStates":
+    @contextmanager
+    def pin(cls, folder: Path) -> Iterator["SavedStates"]:
+        """The current states, whose files stay meanwhile even if a writer replaces them."""
+        saved = cls._open(folder)
+        while True:
+            with generations.pinned_generation(saved.generation) as held:
+                # If it is neither held nor replaced, it is damaged, and reading will say how.
+                latest = saved if held else cls._open(folder)
+                if latest.generation == saved.generation:
+                    yield saved
+                    return
+            saved = latest
+
+    @classmethod
+    def _open(cls, folder: Path) -> "SavedStates":
         manifest = folder / MANIFEST
         try:
-            body = json.loads(manifest.read_bytes())
+            data = generations.manifest_bytes(folder)
+            text = data.decode(json.detect_encoding(data))
+            require_shallow(text)
+            body = json.loads(text)
         except OSError as error:
             raise ValueError(
                 f"{folder} holds no saved states: {manifest}: {error.strerror}"

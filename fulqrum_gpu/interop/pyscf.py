@@ -24,7 +24,7 @@ from fulqrum_gpu.interop.pyscf_arguments import (
 from fulqrum_gpu.interop.pyscf_states import StateMethods
 from fulqrum_gpu.interop.pyscf_symmetry import within_irrep
 from fulqrum_gpu.interop.ranks import of_first_rank
-from fulqrum_gpu.methods.settings import Settings
+from fulqrum_gpu.methods.settings import Guard, Settings
 from fulqrum_gpu.model.checks import require_count, require_number
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.parallel.local import LocalComm
@@ -125,11 +125,14 @@ class FCISolver(StateMethods):
     ) -> Roots:
         """The energy and the (alpha, beta) matrix; for several roots, an array and a list.
 
+        These are shorter than `nroots` if the space has fewer states.
+
         Takes `ecore`, and `tol`, `max_cycle`, `nroots`, `orbsym` and `wfnsym` in place of the
         attributes; PySCF's other keywords tune its own solver. Failing to converge warns, unless
         `max_cycle` was passed here, which asks for a short run.
         """
-        return self._run(h1e, eri, norb, nelec, ci0, kwargs)
+        short = kwargs.get("max_cycle") is not None
+        return self._run(h1e, eri, norb, nelec, ci0, kwargs, "search" if short else "full")
 
     def approx_kernel(
         self,
@@ -140,11 +143,22 @@ class FCISolver(StateMethods):
         ci0: Ci0 = None,
         **kwargs: Unpack[_Call],
     ) -> Roots:
-        """A few steps from `ci0`, which is all that CASSCF wants between orbital updates."""
-        return self._run(h1e, eri, norb, nelec, ci0, _Call(max_cycle=_RESPONSE_CYCLES) | kwargs)
+        """A few steps from `ci0`, which is all that CASSCF wants between orbital updates.
+
+        No lower state is looked for, so only a space that is solved densely counts as converged.
+        """
+        call = _Call(max_cycle=_RESPONSE_CYCLES) | kwargs
+        return self._run(h1e, eri, norb, nelec, ci0, call, "none")
 
     def _run(
-        self, h1e: ArrayLike, eri: ArrayLike, norb: int, nelec: Nelec, ci0: Ci0, call: _Call
+        self,
+        h1e: ArrayLike,
+        eri: ArrayLike,
+        norb: int,
+        nelec: Nelec,
+        ci0: Ci0,
+        call: _Call,
+        guard: Guard,
     ) -> Roots:
         self.converged = False
         given = cast(_Call, {name: value for name, value in call.items() if value is not None})
@@ -158,7 +172,7 @@ class FCISolver(StateMethods):
                 )
             orbsym, wfnsym = given.get("orbsym", self.orbsym), given.get("wfnsym", self.wfnsym)
             symmetry = checked_symmetry(orbsym, wfnsym, norb, self.mol)
-            settings = self._settings(given, counts)
+            settings = self._settings(given, counts, guard)
             hamiltonian = of_first_rank(team, hamiltonian)
             # CASSCF derives tolerances from its orbital gradient, so they round differently too.
             settings = replace(settings, tol=min(team.gather(settings.tol)))
@@ -168,7 +182,7 @@ class FCISolver(StateMethods):
             if symmetry is not None:
                 settings = within_irrep(settings, symmetry, hamiltonian, space, starts)
         solution, matrices = space.solve(hamiltonian, settings, starts)
-        if settings.guarded:
+        if guard == "full":
             warn_of_misses(solution, settings)
         energies = np.array(solution.summary.energies)
         states = [matrix.view(FCIvector) for matrix in matrices]
@@ -179,7 +193,7 @@ class FCISolver(StateMethods):
         self.eci, self.ci = roots
         return roots
 
-    def _settings(self, given: _Call, counts: tuple[int, int]) -> Settings:
+    def _settings(self, given: _Call, counts: tuple[int, int], guard: Guard) -> Settings:
         nroots, tol = given.get("nroots", self.nroots), given.get("tol", self.conv_tol)
         cycles = given.get("max_cycle", self.max_cycle)
         require_number("conv_tol", tol, 0, 1e6, open_low=True)
@@ -198,6 +212,6 @@ class FCISolver(StateMethods):
             # The start and the final check take one product each.
             max_matvecs=None if cycles is None else nroots * (cycles + 2),
             solver=self.solver,
-            # A short run could not remove the guard's admixture again.
-            guarded="max_cycle" not in given,
+            guard=guard,
+            or_fewer=True,
         )

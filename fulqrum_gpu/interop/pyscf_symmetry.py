@@ -39,10 +39,6 @@ def within_irrep(
     elif wfnsym is None:
         fewer, more = sorted(spin.nelec for spin in space.strings)
         wfnsym = int(np.bitwise_xor.reduce(orbsym[fewer:more]))
-    count = int(np.bincount(alpha, minlength=8)[beta ^ wfnsym].sum())
-    if count < settings.nroots:
-        raise ValueError(
-            f"only {count} determinants have wfnsym={wfnsym}, which is too few for "
-            f"nroots={settings.nroots}"
-        )
+    if not np.isin(beta ^ wfnsym, alpha).any():
+        raise ValueError(f"no determinant has wfnsym={wfnsym}")
     return replace(settings, irrep=wfnsym, orbsym=orbsym, orbsym_checked=True)

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from fulqrum_gpu.formats.states import Chunk, Identity, SavedStates, Summary, holds_nothing
+from fulqrum_gpu.formats.generations import holds_nothing
+from fulqrum_gpu.formats.states import Chunk, Identity, SavedStates, Summary
 from fulqrum_gpu.methods.problem import Problem
-from fulqrum_gpu.methods.saving import open_states, require_savable
+from fulqrum_gpu.methods.saving import reading
 from fulqrum_gpu.model.orbsym import string_irreps
 from fulqrum_gpu.model.strings import StringSet
 from fulqrum_gpu.parallel.distribution import Sign
@@ -49,6 +50,11 @@ class Guess:
             names.append("strings")
         return [name.replace("_", " ") for name in names]
 
+    def converged_to(self, tol: float) -> bool:
+        """Whether the states have converged, search and all, with residual norms below `tol`."""
+        summary = self.summary
+        return summary is not None and summary.converged and max(summary.residual_norms) < tol
+
     def sign(self, root: int) -> Sign | None:
         """That of C = sign C^T, if it is known."""
         return self.summary.signs[root] if self.summary else None
@@ -67,11 +73,11 @@ class Guess:
 
 
 def open_checkpoint(team: Team, folder: Path, problem: Problem) -> Guess | None:
-    """Collective. The states to resume from, if there are any yet."""
+    """Collective, within `writing`. The states to resume from, if there are any yet."""
     if team.broadcast(holds_nothing(folder)):
-        require_savable(team, folder)
         return None
-    guess = Guess.of_saved(open_states(team, folder))
+    with reading(team, folder) as saved:  # they outlast this, since the folder is claimed
+        guess = Guess.of_saved(saved)
     differences = guess.differences(problem)
     if guess.nroots != problem.settings.nroots:
         differences.append("number of roots")
@@ -80,5 +86,4 @@ def open_checkpoint(team: Team, folder: Path, problem: Problem) -> Guess | None:
             f"the checkpoint {folder} belongs to another problem: it differs in its "
             f"{' and '.join(differences)}. Choose another path, or start from it as a guess"
         )
-    require_savable(team, folder)
     return guess

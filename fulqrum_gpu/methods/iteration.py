@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple, TypedDict
 
 from fulqrum_gpu.eigen.problem import Goal
+from fulqrum_gpu.formats.generations import holds_nothing
 from fulqrum_gpu.formats.states import Summary
 from fulqrum_gpu.log import log
 from fulqrum_gpu.methods import search
@@ -69,14 +70,15 @@ class Iteration:
 
     def run(self, *, searching: bool) -> str | None:
         """Why the result has not converged, or None."""
-        screen = Screen(self._sectors)
-        if searching:
+        screen, exact = Screen(self._sectors), all(sector.complete for sector in self._sectors)
+        skipped = searching and self._settings.guard == "none" and not exact
+        if searching and not skipped:
             screen.begin_tables()
         while True:
             for sector in self._sectors:
                 if not sector.converged(self._settings.tol) and (why := self._converge(sector)):
                     return why
-            missed = self._search(screen) if searching else False
+            missed = None if skipped else searching and self._search(screen)
             if missed is None:
                 self._save(converged=False)
                 return _UNSEARCHED
@@ -116,7 +118,7 @@ class Iteration:
         return None if cap is None else cap - self._tally.matvecs - self._settings.nroots
 
     def _allows(self, share: float) -> bool:
-        cap = self._settings.max_matvecs
+        cap = self._settings.max_matvecs if self._settings.guard == "full" else None
         within = cap is None or self._tally.counted + share <= cap - self._settings.nroots + 1e-9
         return within and not self._progress.terminated()
 
@@ -196,7 +198,7 @@ class Iteration:
     ) -> search.Outcome:
         before = self._tally.products
         outcome = search.Outcome(None, True)
-        cleared = screen.clears(sector, roots, depth, self._allows)
+        cleared = sector.admixed and screen.clears(sector, roots, depth, self._allows)
         if cleared:
             self._screened.append(sector)
         else:
@@ -234,8 +236,10 @@ class Iteration:
                 save_states(self._checkpoint, states, self.summary(converged=converged))
         except OSError as error:  # a full disk should not cost the solve too
             if speaks:
-                text = "checkpoint %s was not written, and the last good one stands: %s"
-                log.warning(text, self._checkpoint, error)
+                none = holds_nothing(self._checkpoint)
+                left = "there is no earlier one" if none else "the last good one stands"
+                cause = error.strerror or error
+                log.warning("checkpoint %s was not written (%s); %s", self._checkpoint, cause, left)
         else:
             if speaks:
                 log.info("checkpoint written to %s", self._checkpoint)

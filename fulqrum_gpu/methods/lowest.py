@@ -16,7 +16,8 @@ from fulqrum_gpu.methods.progress import Progress, catching_signals
 from fulqrum_gpu.methods.pspace import solve_pspaces
 from fulqrum_gpu.methods.sector import Sector
 from fulqrum_gpu.methods.settings import Settings
-from fulqrum_gpu.methods.start import complete_starts, take_guess, warm_amplitude
+from fulqrum_gpu.methods.start import complete_starts
+from fulqrum_gpu.methods.warm_start import guard_guess, take_guess
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.operators.operator import Operator
 from fulqrum_gpu.operators.plan import log_tiling, plan_tiling
@@ -61,6 +62,7 @@ def lowest_states(
     with catching_signals(checkpoint is not None) as signals:
         with seconds.timing("setup"):
             problem = _posed(runtime, hamiltonian, strings, settings, earlier)
+            settings = problem.settings
             guess = _chosen_guess(runtime, problem, guess, checkpoint)
             operator = _set_up(runtime, problem, earlier)
         seconds["setup"] += sum(runtime.seconds.values())
@@ -176,15 +178,20 @@ def _sectors(problem: Problem, operator: Operator, tally: Tally) -> list[Sector]
 def _start(problem: Problem, sectors: list[Sector], guess: Guess | None) -> bool:
     """Give the sectors their starts, and say whether a search for missed states must follow."""
     settings = problem.settings
-    if guess is not None and not all(sector.complete for sector in sectors):
-        take_guess(sectors, guess, settings.nroots)
+    if guess is None or all(sector.complete for sector in sectors):
+        complete_starts(sectors, settings.nroots)
+        return True
+    take_guess(sectors, guess, settings.nroots)
     # States of this very problem have been through the guard already.
-    same_problem = guess is not None and not guess.differences(problem)
-    searched = guess is not None and guess.summary is not None and guess.summary.searched
+    foreign = bool(guess.differences(problem))
+    if foreign and settings.guard == "full":
+        guard_guess(sectors, settings)
+    elif foreign:
+        for sector in sectors:
+            sector.admixed = sector.count == 0
     all_taken = sum(sector.count for sector in sectors) == settings.nroots
-    admixture = warm_amplitude(settings.tol) if settings.guarded and not same_problem else 0.0
-    complete_starts(sectors, settings.nroots, admixture)
-    return settings.guarded and not (same_problem and searched and all_taken)
+    complete_starts(sectors, settings.nroots)
+    return foreign or not (all_taken and guess.converged_to(settings.tol))
 
 
 def _log_choices(operator: Operator, problem: Problem, choice: Choice) -> None:

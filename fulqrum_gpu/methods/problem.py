@@ -1,6 +1,6 @@
 """A solve's problem, checked and divided into sectors. It needs no device."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -107,7 +107,10 @@ def pose(
     signs: tuple[Sign | None, ...] = (1, -1) if packed else (None,)
     keys = [SectorKey(irrep, sign) for irrep in irreps for sign in signs]
     sectors = {key: size for key in keys if (size := subspace.pattern(*key).dimension)}
-    _require_room(sum(sectors.values()), settings, symmetry, subspace)
+    states = sum(sectors.values())
+    if settings.or_fewer:
+        settings = replace(settings, nroots=min(settings.nroots, states))
+    _require_room(states, settings, symmetry, subspace)
     if penalty is not None:
         of_spin = {key: size for key, size in sectors.items() if key.sign == penalty.sign}
         if sum(of_spin.values()) >= settings.nroots:

@@ -12,7 +12,7 @@ import numpy as np
 from fulqrum_gpu.devices.base import DOUBLE, Array
 from fulqrum_gpu.methods.penalty import Penalty
 from fulqrum_gpu.methods.problem import Problem, SectorKey
-from fulqrum_gpu.model.memory import require_host_bytes
+from fulqrum_gpu.model.memory import available_host_bytes, require_host_bytes
 from fulqrum_gpu.operators.diagonal import StoredDiagonal
 from fulqrum_gpu.operators.spin import spin_constant
 from fulqrum_gpu.operators.terms import HamiltonianTerms
@@ -24,9 +24,8 @@ from fulqrum_gpu.tables.workers import limiting_blas
 #: Its determinants; half as many for each of several irreps.
 SIZE = 500
 _LEAST_GAP = 0.01  # in the preconditioner's denominators, as a share of the P-space's spectrum
-_THREADED_SIZE = (
-    1000  # below it BLAS threads gain nothing, and on a busy machine wait on each other
-)
+_THREADED_SIZE = 1000  # below it BLAS threads gain nothing, and may wait on each other
+_MANY_ROOTS = 25  # here a solver's dense steps take half of its time, on a small space
 
 
 def too_small_to_iterate(dimension: int, nroots: int) -> bool:
@@ -64,7 +63,7 @@ def solve_pspaces(
 ) -> tuple[dict[SectorKey, Spectrum], Scale]:
     """Collective. Every sector's spectrum, which is the same on any grid."""
     runtime = terms.tiling.runtime
-    sizes = _sizes(problem)
+    sizes = runtime.team.broadcast(_sizes(problem) if runtime.team.rank == 0 else None)
     sign: Sign | None = None if problem.largest.sign is None else 1
     pending = []
     with limiting_blas(1 if max(sizes.values()) <= _THREADED_SIZE else runtime.workers.count):
@@ -82,15 +81,34 @@ def _sizes(problem: Problem) -> dict[int, int]:
     """How many determinants each irrep's P-space has."""
     nroots = problem.settings.nroots
     irreps = list(dict.fromkeys(key.irrep for key in problem.sectors))
+    wholes = {irrep: problem.subspace.pattern(irrep, None).dimension for irrep in irreps}
+    if _dense_is_cheaper(problem) and _dense_bytes(wholes.values()) <= available_host_bytes() / 2:
+        return wholes
     few = len(irreps) == 1 or problem.subspace.dimension <= SIZE
     sizes = dict.fromkeys(irreps, max(SIZE if few else SIZE // 2, 4 * nroots))
     for irrep, size in sizes.items():
-        whole = problem.subspace.pattern(irrep, None).dimension
-        if problem.subspace.dimension <= size or too_small_to_iterate(whole // 2, nroots):
-            sizes[irrep] = whole
+        if problem.subspace.dimension <= size or too_small_to_iterate(wholes[irrep] // 2, nroots):
+            sizes[irrep] = wholes[irrep]
     if (most := max(sizes.values())) > SIZE:
-        require_host_bytes(6 * DOUBLE.itemsize * most**2, f"a dense solve on {most} determinants")
+        require_host_bytes(_dense_bytes(sizes.values()), f"a dense solve on {most} determinants")
     return sizes
+
+
+def _dense_is_cheaper(problem: Problem) -> bool:
+    """Whether diagonalising every sector whole costs less than iterating for the roots.
+
+    In units of a dense solve's n^3, each further root takes about as long as one P-space does. With
+    many roots, the solver's own dense steps come to outweigh that.
+    """
+    nroots = problem.settings.nroots
+    iterating = SIZE**3 * (nroots - 1) * (1 + (nroots / _MANY_ROOTS) ** 2)
+    dense = sum(dimension**3 for dimension in problem.sectors.values())
+    return problem.settings.solver == "auto" and dense <= iterating
+
+
+def _dense_bytes(sizes: Collection[int]) -> int:
+    """The eigenvectors of all irreps, and the work on the largest."""
+    return DOUBLE.itemsize * (sum(size**2 for size in sizes) + 5 * max(sizes) ** 2)
 
 
 def _spectra(

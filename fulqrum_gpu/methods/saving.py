@@ -1,14 +1,15 @@
 """Moving states between the ranks and a folder. All functions are collective."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
 import numpy as np
 
-from fulqrum_gpu.formats import states
-from fulqrum_gpu.formats.atomic import PARTIAL
+from fulqrum_gpu.formats import generations, states
+from fulqrum_gpu.formats.atomic import PARTIAL, naming, require_writable
+from fulqrum_gpu.formats.claims import claimed
 from fulqrum_gpu.formats.states import SavedStates, Summary
 from fulqrum_gpu.operators.plan import Demand, log_tiling, plan_tiling
 from fulqrum_gpu.parallel.runtime import Runtime
@@ -18,29 +19,41 @@ from fulqrum_gpu.spaces.storage import Storage
 from fulqrum_gpu.spaces.subspace import Subspace
 
 
-def require_savable(team: Team, folder: Path) -> None:
-    """Raise ValueError unless all ranks can write to one and the same folder."""
+@contextmanager
+def writing(team: Team, folder: Path) -> Iterator[None]:
+    """Claim a folder for this job. ValueError if another has it, or not all ranks can write."""
     team.require_same({"paths": str(folder)})
-    with team.together():
-        if team.rank == 0:
-            states.require_usable(folder)
-    if team.size == 1:
-        return
+    with ExitStack() as claim:
+        with team.together():
+            if team.rank == 0:
+                generations.require_usable(folder)
+                claim.enter_context(claimed(folder))
+                require_writable(folder / generations.MANIFEST)
+        if team.size > 1:
+            _require_shared(team, folder)
+        yield
+
+
+def _require_shared(team: Team, folder: Path) -> None:
     with ExitStack() as stack, team.together():
-        place, probe = folder if folder.exists() else folder.parent, None
+        probe = None
         if team.rank == 0:
-            probe = stack.enter_context(NamedTemporaryFile(dir=place, prefix=".", suffix=PARTIAL))
-        if not (place / Path(team.broadcast(probe.name if probe else None)).name).exists():
+            probe = stack.enter_context(NamedTemporaryFile(dir=folder, prefix=".", suffix=PARTIAL))
+        if not (folder / Path(team.broadcast(probe.name if probe else None)).name).exists():
             raise ValueError(f"{folder} must be on a file system that all ranks share")
 
 
-def open_states(team: Team, folder: Path) -> SavedStates:
-    """Open a folder, whose checksums the ranks verify between them."""
-    with team.together():
-        team.require_same({"paths": str(folder)})
-        saved = SavedStates.open(folder)
-        saved.verify(team.rank, team.size)
-    return saved
+@contextmanager
+def reading(team: Team, folder: Path) -> Iterator[SavedStates]:
+    """One generation for all ranks, which no writer removes meanwhile. They verify it in shares."""
+    with ExitStack() as pin:
+        with team.together():
+            team.require_same({"paths": str(folder)})
+            current = pin.enter_context(SavedStates.pin(folder)) if team.rank == 0 else None
+            saved = team.broadcast(current)
+            saved.verify(team.rank, team.size)
+        yield saved
+        team.check()  # rank 0 holds the pin for them all
 
 
 def load_states(runtime: Runtime, saved: SavedStates) -> list[State]:
@@ -62,13 +75,13 @@ def load_states(runtime: Runtime, saved: SavedStates) -> list[State]:
 
 
 def save_states(folder: Path, roots: Sequence[State], summary: Summary) -> None:
-    """Each rank writes its own shares. A failure leaves the previous save as it was."""
+    """Within `writing`. Each rank writes its own shares; a failure leaves the last save whole."""
     storage = roots[0].storage
     team, generation = storage.runtime.team, None
     try:
-        with team.together():
+        with team.together(), naming(folder):
             if team.rank == 0:
-                generation = states.new_generation(folder)
+                generation = generations.begin(folder)
             target = folder / team.broadcast(generation.name if generation else None)
             entry = None
             if count := sum(state.storage.size for state in roots):
@@ -79,5 +92,5 @@ def save_states(folder: Path, roots: Sequence[State], summary: Summary) -> None:
                 states.commit(target, storage.subspace.strings, blocks, summary)
     except BaseException:
         if generation is not None:
-            states.discard(generation)
+            generations.discard(generation)
         raise

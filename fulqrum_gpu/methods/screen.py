@@ -91,7 +91,7 @@ class Screen:
 
     def _solve(self, small: Sector, count: int, products: int) -> None:
         small.give_up_vectors()
-        complete_starts([small], count, 0.0)
+        complete_starts([small], count)
         goal = Goal(count, small.scale.least_gap / 4, largest_basis(count), products)
         ritz = run_davidson(small.eigenproblem(small.share), small.give_up_vectors, goal)
         small.replace(ritz.vectors)

@@ -21,7 +21,7 @@ _CLEAR_GAIN = 2.0  # times the energy that the roots gained outside the P-space
 # it is clear. Between the two it follows the weight of a root's leading determinant, since a root
 # that needs several determinants has rivals that the P-space can lack.
 _CROWDED_SHARE, _CLEAR_SHARE = 5e-4, 5e-2
-_CROWDED_WEIGHT, _CLEAR_WEIGHT = 0.5, 0.9
+CROWDED_WEIGHT, _CLEAR_WEIGHT = 0.5, 0.9
 _NOISE = 2.0  # about the norm of the mixture of P-space states
 _MARGIN = 0.01  # times the tolerance: a state closer than this to the highest root equals it
 _MOST_PRODUCTS = 1000
@@ -41,29 +41,27 @@ class Roots(NamedTuple):
     def of(cls, sectors: list[Sector], tol: float) -> "Roots":
         """Collective."""
         top = max(measure.value for sector in sectors for measure in sector.measured())
-        gains = [
-            before - after.value
-            for sector in sectors
-            for before, after in zip(sector.spectrum.values, sector.measured(), strict=False)
-        ]
-        leading = min(np.max(s.pspace.read(x) ** 2, initial=0) for s in sectors for x in s.vectors)
+        gains = [gain for sector in sectors for gain in sector.gains()]
+        leading = min(sector.leading_weight() for sector in sectors)
         level = top - max(_MARGIN * tol, 1e-11 * abs(top))
         return cls(level, max(gains, default=np.inf), leading)
 
     @property
     def crowded(self) -> bool:
         """Whether a root needs several determinants, so that its rivals may need other strings."""
-        return self.leading < _CROWDED_WEIGHT
+        return self.leading < CROWDED_WEIGHT
 
     def depth(self, sector: Sector) -> float | None:
         """The share of a lower state that may go unnoticed there; None if it needs no search."""
         next_level = sector.next_level(sector.count)
         if next_level == np.inf or next_level - _CLEAR_GAIN * self.gained <= self.level:
             return _CROWDED_SHARE
+        if not sector.admixed:
+            return _CROWDED_SHARE
         if sector.count and self.leading >= _CLEAR_WEIGHT:
             return None
         shares = np.log([_CROWDED_SHARE, _CLEAR_SHARE])
-        return float(np.exp(np.interp(self.leading, [_CROWDED_WEIGHT, _CLEAR_WEIGHT], shares)))
+        return float(np.exp(np.interp(self.leading, [CROWDED_WEIGHT, _CLEAR_WEIGHT], shares)))
 
 
 class Outcome(NamedTuple):
@@ -87,7 +85,7 @@ def search_below(sector: Sector, level: float, depth: float, allows: Allowance) 
     storage, algebra = sector.storage, sector.storage.runtime.algebra
     residual = storage.empty()
     algebra.device.zero(residual)
-    admix(sector, np.random.default_rng(sector.tally.products), residual, 1.0, sector.count, _NOISE)
+    admix(sector, np.random.default_rng(sector.tally.products), residual, 1.0, 0, _NOISE)
     direction, work = storage.empty(), storage.empty()
     squares: list[float] = []
     while True:

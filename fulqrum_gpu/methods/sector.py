@@ -20,6 +20,7 @@ class Sector:
     Attributes:
         share: what a product in the search counts as; see `Tally`.
         vectors: its roots, as rows.
+        admixed: False if a root began as a guess without the guard's admixture.
         searched: whether it is known to hold no further state below the highest root.
     """
 
@@ -44,6 +45,7 @@ class Sector:
         self.share = share
         self.complete = len(spectrum.values) == storage.dimension
         self.vectors = storage.empty(0)
+        self.admixed = True
         self.searched = False
         self._measures: list[Measure] | None = []  # None when the vectors have changed
 
@@ -64,7 +66,31 @@ class Sector:
 
     def next_level(self, count: int) -> float:
         """The P-space's value for a further root beside so many; infinite if it has none."""
-        return float(np.append(self.spectrum.values[count:], np.inf)[0])
+        values = self.spectrum.values
+        return float(values[count]) if count < len(values) else np.inf
+
+    def pspace_weights(self) -> np.ndarray:
+        """[root, P-space state]: their squared overlaps."""
+        inside = np.empty((self.count, len(self.spectrum.values)))
+        for root, x in enumerate(self.vectors):
+            inside[root] = self.pspace.read(x)
+        return np.square(inside @ self.spectrum.vectors)
+
+    def leading_weight(self) -> float:
+        """The least weight of a root's leading determinant; 1 if there is no root."""
+        weights = (np.max(self.pspace.read(x) ** 2, initial=0) for x in self.vectors)
+        return float(min(weights, default=1))
+
+    def gains(self) -> list[float]:
+        """How far each root lies below its P-space value; 0 if it lies above.
+
+        A root may be a later P-space state than its number says, as when a guess has hidden one.
+        """
+        measures, values = self.measured(), self.spectrum.values
+        return [
+            max(0.0, values[max(root, weights.argmax())] - measures[root].value)
+            for root, weights in enumerate(self.pspace_weights()[: len(values)])
+        ]
 
     def eigenproblem(self, share: float = 1.0) -> Eigenproblem:
         """For a solver, whose products each count as `share`."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from fulqrum_gpu.model.checks import require_choice, require_count, require_numb
 SOLVERS = ("auto", "primme", "davidson")
 #: An integer in the numbering of orbsym, or a determinant as (alpha string, beta string).
 Irrep = int | Sequence[int | str]
+Guard = Literal["full", "search", "none"]
 
 
 @dataclass(frozen=True)
@@ -18,8 +20,11 @@ class Settings:
 
     Attributes:
         gpu_basis: where PRIMME's basis must live; None for wherever it can.
-        guarded: False for a run that is short on purpose. Its start is then taken as it is, and no
-            search for missed states follows.
+        guard: against missing a lower state. "full" is an admixture to the start, and a search
+            where the spectrum asks for one. The others are for runs that are short on purpose, and
+            take a guess as it is: after "search" the search is made beyond `max_matvecs`, and after
+            "none" only an exact result counts as converged.
+        or_fewer: whether a space with fewer states than `nroots` gives those, and is not refused.
         orbsym_checked: whether the caller has held `orbsym` against the integrals, with a
             tolerance of its own.
     """
@@ -34,13 +39,14 @@ class Settings:
     solver: str = "auto"
     checkpoint_interval: float | None = None
     gpu_basis: bool | None = None
-    guarded: bool = True
+    guard: Guard = "full"
+    or_fewer: bool = False
     orbsym_checked: bool = False
 
     def check(self, dimension: int) -> None:
         """Refuse what cannot be right for any Hamiltonian on so many determinants."""
         require_count("nroots", self.nroots, 1)
-        if self.nroots > dimension:
+        if self.nroots > dimension and not self.or_fewer:
             raise ValueError(f"nroots={self.nroots} exceeds the dimension, {dimension}")
         require_number("tol (the residual norm)", self.tol, 0, 1e3, open_low=True)
         require_choice("solver", self.solver, SOLVERS)

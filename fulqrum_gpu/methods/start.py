@@ -5,79 +5,50 @@ preconditioner. A start of the wrong kind would converge to the wrong state. Eac
 gets a small admixture of the P-space's next eigenvectors, and of noise for states that it lacks.
 """
 
+import heapq
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
 
 from fulqrum_gpu.devices.base import Array
-from fulqrum_gpu.methods.guess import Guess
 from fulqrum_gpu.methods.sector import Sector
 
 _ADMIXED = 64  # eigenvectors of the P-space beyond the roots
-_AMPLITUDE = 0.01  # of the first of them; the later ones get less
+AMPLITUDE = 0.01  # of the first of them; the later ones get less
 _NOISE = 0.3  # its norm, relative to that amplitude
 _NOISE_POWER = 3  # noise falls with this power of the diagonal's height
-_WARM_AMPLITUDE = 100.0  # times the tolerance: enough to show a state 0.01 hartree lower
-_LEAST_GUESS = 0.5  # the norm that must be left of a guess in a sector
 
 
-def take_guess(sectors: list[Sector], guess: Guess, nroots: int) -> None:
-    """Collective. Give each of the guess's first states to the sector with most of it new."""
-    for root in range(min(guess.nroots, nroots)):
-        best: tuple[Sector, Array] | None = None
-        best_norm = _LEAST_GUESS
-        for sector in _likely_sectors(sectors, guess, root):
-            algebra, x = sector.storage.runtime.algebra, sector.storage.empty()
-            sector.storage.fill(guess.strings, guess.chunks(root), x)
-            algebra.remove(sector.vectors, x)
-            if (norm := algebra.norm(x)) > best_norm:
-                algebra.scale(x, 1 / norm)
-                best, best_norm = (sector, x), norm
-            if best_norm**2 > 0.5:  # no other sector can have more
-                break
-        if best is not None:
-            best[0].add(best[1])
-
-
-def _likely_sectors(sectors: list[Sector], guess: Guess, root: int) -> Iterator[Sector]:
-    irreps = {sector.key.irrep for sector in sectors}
-    weights = dict.fromkeys(irreps, 1.0)
-    if len(irreps) > 1:
-        weights = guess.irrep_weights(root, sectors[0].storage.subspace)
-    sign = guess.sign(root)
-    for sector in sorted(sectors, key=lambda sector: -weights.get(sector.key.irrep, 0.0)):
-        opposite = sign is not None and sector.key.sign == -sign
-        if weights.get(sector.key.irrep, 0.0) > _LEAST_GUESS**2 and not opposite:
-            yield sector
-
-
-def complete_starts(sectors: list[Sector], nroots: int, warm_amplitude: float) -> None:
-    """Collective. Bring the sectors' vectors to `nroots` in all, with the lowest P-space states.
-
-    Those that they have already get an admixture of `warm_amplitude`.
-    """
-    counts = [sector.count for sector in sectors]
-    for _ in range(nroots - sum(counts)):
-        with_room = [i for i, sector in enumerate(sectors) if counts[i] < sector.storage.dimension]
-        counts[min(with_room, key=lambda i: sectors[i].next_level(counts[i]))] += 1
+def complete_starts(sectors: list[Sector], nroots: int) -> None:
+    """Collective. Bring the sectors' vectors to `nroots` in all, with the lowest P-space states."""
+    for sector in sectors:
+        if sector.complete:  # its states are known exactly, so a guess adds nothing
+            sector.give_up_vectors()
+    missing = nroots - sum(sector.count for sector in sectors)
+    candidates = heapq.merge(*(_free_states(sector, i) for i, sector in enumerate(sectors)))
+    chosen = list(itertools.islice(candidates, missing))
     rng = np.random.default_rng(0)
-    for sector, count in zip(sectors, counts, strict=True):
-        warm = 0 if sector.complete else sector.count
-        vectors = sector.storage.empty(count)
-        vectors[:warm] = sector.vectors[:warm]
+    for i, sector in enumerate(sectors):
+        guessed, states = sector.count, [state for _, owner, state in chosen if owner == i]
+        if not states:
+            continue
+        vectors = sector.storage.empty(guessed + len(states))
+        vectors[:guessed] = sector.vectors
         sector.replace(vectors)
-        for root, x in enumerate(vectors):
-            if root >= warm:
-                sector.pspace.write_state(root, x)
-                if not sector.complete:
-                    admix(sector, rng, x, _AMPLITUDE, count)
-            elif warm_amplitude:  # a guess may lack the P-space's lowest states too
-                admix(sector, rng, x, warm_amplitude, 0)
+        for state, x in zip(states, vectors[guessed:], strict=True):
+            sector.pspace.write_state(state, x)
+            if not sector.complete:
+                admix(sector, rng, x, AMPLITUDE, 0 if guessed else sector.count)
 
 
-def warm_amplitude(tol: float) -> float:
-    """The admixture that guards a guess from another problem."""
-    return min(_AMPLITUDE, _WARM_AMPLITUDE * tol)
+def _free_states(sector: Sector, owner: int) -> Iterator[tuple[float, int, int]]:
+    """(value, owner, number) of the P-space states that its vectors do not stand for, ascending."""
+    covered = sector.pspace_weights().sum(axis=0)
+    taken = set(np.argsort(-covered, kind="stable")[: sector.count].tolist())
+    free = (state for state in itertools.count() if state not in taken)
+    for state in itertools.islice(free, sector.storage.dimension - sector.count):
+        yield sector.next_level(state), owner, state
 
 
 def admix(

@@ -1,4 +1,5 @@
 import json
+import re
 import signal
 import subprocess
 from pathlib import Path
@@ -135,6 +136,34 @@ def test_a_failed_print_costs_no_file(launch_command, tmp_path):
     with open("/dev/full", "w") as full:
         assert subprocess.run(words, stdout=full, env=launch_command.environment).returncode == 1
     assert np.load(tmp_path / "o.npz")["energies"] == pytest.approx([ENERGY], abs=1e-8)
+
+
+def test_one_failed_output_costs_no_other(mpirun, tmp_path):
+    """Files may have 20 kB, and the states are larger."""
+    code = (
+        "import resource, sys; from fulqrum_gpu.cli import main, outputs; write = outputs.write\n"
+    )
+    code += "limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))\n"
+    code += "outputs.write = lambda *arguments: limit() or write(*arguments); sys.exit(main.main())"
+    flags = ["--rdm", 1, "--out", "out.npz", "--save", "states", "-r", 1e-2]
+    done = mpirun(2, "-c", code, "solve", *FILES, *flags, cwd=tmp_path)
+    assert done.returncode == 1 and "--save states was not written: File too large" in done.stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["out.npz"]
+    assert np.trace(np.load(tmp_path / "out.npz")["gamma_a"]) == pytest.approx(5)
+
+
+def test_outputs_are_written_smallest_first(command, tmp_path, monkeypatch):
+    def no_room(*_, **__):
+        raise MemoryError("no room")
+
+    flags = ["--out", tmp_path / "o.npz", "--save", tmp_path / "s", "-r", 1e-2]
+    for order, first in ((1, "o.npz"), (2, "s")):
+        written = re.findall("wrote (.*)", command("solve", *FILES, *flags, "--rdm", order)[2])
+        assert len(written) == 2 and written[0] == str(tmp_path / first)
+    monkeypatch.setattr(Result, "rdms", no_room)
+    status, _, stderr = command("solve", *FILES, *flags, "--rdm", 1)
+    assert status == 1 and "o.npz was not written: no room" in stderr
+    assert re.findall("wrote (.*)", stderr) == [str(tmp_path / "s")]
 
 
 @pytest.fixture

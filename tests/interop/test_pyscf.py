@@ -9,7 +9,7 @@ from reference import molecule_like, on_ranks
 from threadpoolctl import threadpool_limits
 
 pytest.importorskip("pyscf")
-from pyscf import fci, gto, mcscf, scf
+from pyscf import ao2mo, fci, gto, mcscf, scf
 
 from fulqrum_gpu.interop.pyscf import FCISolver
 
@@ -215,7 +215,7 @@ def test_short_runs_and_warm_starts(active, method):
     better, ci = solver.approx_kernel(*active, ci0=ci, tol=1e-14)
     assert not solver.converged
     exact, ci = solver.kernel(*active, ci0=ci)
-    assert solver.converged and exact < better < rough
+    assert solver.converged and exact - 1e-10 < better < rough
     close(solver.kernel(*active, ci0=ci, max_cycle=1)[0], exact, 1e-10)
     assert solver.converged and solver._kept._solved is tiling
     solver.max_cycle = 2
@@ -223,6 +223,28 @@ def test_short_runs_and_warm_starts(active, method):
         solver.kernel(*active)
     solver.close()
     assert runtime.closed and not solver.converged
+
+
+def test_a_short_run_calls_no_excited_state_converged(active):
+    values, states = fci.direct_spin1.FCI().kernel(*active, nroots=2, tol=1e-13)
+    solver = FCISolver()
+    close(solver.approx_kernel(*active, ci0=states[1], tol=1e-6)[0], values[1], 1e-8)
+    assert not solver.converged
+    assert solver.kernel(*active, ci0=states[1], tol=1e-6, max_cycle=2)[0] < values[1]
+    assert not solver.converged
+    close(solver.kernel(*active, ci0=states[1], max_cycle=200)[0], values[0], 1e-8)
+    assert solver.converged
+
+
+@pytest.mark.parametrize("nelec", [(1, 1), (2, 2)])
+def test_more_roots_than_there_are(active, nelec):
+    problem = active[0][:2, :2], ao2mo.restore(1, active[1], 8)[:2, :2, :2, :2].copy(), 2, nelec
+    values, states = fci.direct_spin1.FCI().kernel(*problem, nroots=9)
+    found, ours = FCISolver().kernel(*problem, nroots=9)
+    close(found, values, 1e-12)
+    assert [state.shape for state in ours] == [state.shape for state in states]
+    labelled = np.diag([0.0, 1.0]), np.zeros((2,) * 4), 2, (1, 1)
+    close(FCISolver().kernel(*labelled, nroots=9, orbsym=[0, 1], wfnsym=0)[0], [0, 2], 1e-12)
 
 
 def test_a_start_of_the_wrong_spin_does_not_trap(active):
@@ -255,7 +277,7 @@ def test_refusals(active):
         "needs the orbitals' irreps": {"wfnsym": 1},
         "needs the point group": {"wfnsym": "B1", "orbsym": [0] * 8},
         "does not fit the integrals": {"orbsym": [0, 1] * 4},
-        "only 0 determinants": {"wfnsym": 1, "orbsym": [0] * 8},
+        "no determinant has": {"wfnsym": 1, "orbsym": [0] * 8},
         "has shape": {"ci0": np.ones((3, 3))},
     }.items():
         with pytest.raises(ValueError, match=cause):

@@ -142,14 +142,17 @@ def test_ranks_agree_about_the_kept_state(solves):
     close(energies, one().energy, 1e-9)
 
 
-def test_a_warm_start_on_other_strings_is_the_same_on_any_ranks(solves):
-    def run(comm):
-        for strings in (STRINGS[3:], STRINGS[:-2]):
-            one(strings, comm=comm, device="cpu")
+@pytest.mark.parametrize(("first", "saved"), [(STRINGS[:-5], 1), (STRINGS[3:], -2)])
+def test_a_warm_start_on_other_strings_is_the_same_on_any_ranks(solves, first, saved):
+    """A start that lacks the leading strings is given up, after one product."""
 
-    for ranks in (1, 3):
-        on_ranks(ranks, run)
-    assert solves[1][0] and set(solves[-3:]) == {solves[1]}
+    def run(comm):
+        return [one(part, comm=comm, device="cpu").energy for part in (first, STRINGS[:-2])][1]
+
+    cold = one(STRINGS[:-2], device="cpu", warm_start=False).energy
+    close(on_ranks(1, run) + on_ranks(3, run), cold, 1e-9)
+    warm, products = solves[2]
+    assert warm and set(solves[-3:]) == {solves[2]} and products <= solves[0][1] - saved
 
 
 def test_ranks_with_different_integrals_all_raise():

@@ -94,6 +94,20 @@ def test_many_roots_iteratively(solver, device):
 
 
 @pytest.mark.usefixtures("small_pspace")
+def test_many_roots_of_a_small_space_are_solved_densely(device, monkeypatch):
+    problem = molecule_like(2, nelec=(3, 2))
+    expected = np.linalg.eigvalsh(problem.dense())[:60]
+    for result in on_ranks(2, lambda comm: solved(problem, comm, nroots=60, device=device)):
+        assert (result.solver, result.matvecs) == ("direct", 60)
+        np.testing.assert_allclose(result.energies, expected, rtol=0, atol=1e-11)
+    assert solved(problem, nroots=3, device=device).solver != "direct"
+    monkeypatch.setattr(pspace, "SIZE", 150)
+    assert solved(problem, nroots=10, device=device).solver == "direct"
+    monkeypatch.setattr(pspace, "available_host_bytes", lambda: 10**6)
+    assert solved(problem, nroots=10, device=device).solver != "direct"
+
+
+@pytest.mark.usefixtures("small_pspace")
 def test_the_start_is_the_same_on_any_grid():
     problem = molecule_like(3)
     problem.beta = problem.alpha  # ties on the diagonal
@@ -231,38 +245,6 @@ def test_the_smallest_basis_converges(monkeypatch, device):
         )
 
 
-@pytest.mark.usefixtures("small_pspace")
-def test_warm_start_from_other_strings_integrals_and_grid(solver, device):
-    old = molecule_like(0, 7, (3, 3), (34, 35))
-    new = molecule_like(0, 7, (3, 3))
-    new.h1 = (old.h1[0] * 1.001,) * 2
-    expected = np.linalg.eigvalsh(new.dense())[:2]
-    options = {"solver": solver, "device": device}
-
-    def check(comm):
-        with solved(old, comm, process_grid=(2, 1), **options) as earlier:
-            warm = solved(new, comm, guess=earlier, process_grid=(1, 2), **options)
-            more = solved(new, comm, guess=earlier, nroots=2, **options)
-        assert warm.matvecs < solved(new, comm, **options).matvecs
-        assert warm.energies[0] == pytest.approx(expected[0], abs=1e-8)
-        np.testing.assert_allclose(more.energies, expected, atol=1e-8)
-        with pytest.raises(ValueError, match="closed"):
-            solved(new, comm, guess=earlier)
-
-    on_ranks(2, check)
-
-
-@pytest.mark.usefixtures("small_pspace")
-def test_a_guess_of_the_wrong_spin_does_not_trap(solver):
-    problem = molecule_like(1, exchange=0.3)
-    singlet = solved(problem, spin_sq=0, spin_shift=2.0, tol=1e-9)
-    result = solved(problem, guess=singlet, solver=solver)
-    assert result.energies[0] < singlet.energies[0] - 0.01
-    assert result.energies[0] == pytest.approx(np.linalg.eigvalsh(problem.dense())[0], abs=1e-8)
-    with pytest.raises(ValueError, match=r"the guess has \(3, 3\) electrons"):
-        solved(molecule_like(1, nelec=(3, 2)), guess=singlet)
-
-
 @functools.cache
 def hubbard_octahedron():
     """Strongly correlated in its own orbitals, with many close and degenerate low states."""
@@ -285,7 +267,7 @@ def test_a_crowded_spectrum_loses_no_root(solver, device, nroots):
 @pytest.mark.usefixtures("small_pspace")
 def test_the_search_recovers_what_an_unguarded_start_misses(solver, monkeypatch):
     problem, expected = hubbard_octahedron()
-    monkeypatch.setattr(start, "_AMPLITUDE", 0.0)
+    monkeypatch.setattr(start, "AMPLITUDE", 0.0)
     found = on_ranks(2, lambda comm: solved(problem, comm, nroots=6, solver=solver))[0]
     np.testing.assert_allclose(found.energies, expected[:6], rtol=0, atol=1e-7)
     monkeypatch.setattr(search, "_MOST_PRODUCTS", 1)

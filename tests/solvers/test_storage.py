@@ -1,6 +1,7 @@
 """Saved states and checkpoints."""
 
 import errno
+import hashlib
 import json
 import os
 import shutil
@@ -14,6 +15,7 @@ from reference import molecule_like, on_ranks, random_problem, solved
 
 from fulqrum_gpu import LocalComm, load_result
 from fulqrum_gpu.formats import states
+from fulqrum_gpu.methods import lowest as lowest_module
 from fulqrum_gpu.methods.penalty import PenalisedHamiltonian
 
 pytestmark = pytest.mark.usefixtures("small_pspace")
@@ -130,6 +132,47 @@ def test_a_full_disk_costs_neither_the_last_save_nor_the_solve(saved, monkeypatc
     on_ranks(2, check)
     assert "last good one stands" in caplog.text and sorted(saved.rglob("*")) == before
     assert load(saved).energies == pytest.approx(LOWEST[:1], abs=1e-8)
+
+
+def test_a_first_checkpoint_that_fails_promises_no_earlier_one(tmp_path, monkeypatch, caplog):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(states, "write_array", full)
+    result = solved(PROBLEM, checkpoint=tmp_path / "s")
+    assert result.converged and not list(tmp_path.iterdir())
+    assert "no earlier one" in caplog.text and "last good one" not in caplog.text
+    with pytest.raises(OSError, match=f"No space left.*{tmp_path / 's'}"):
+        result.save(tmp_path / "s")
+
+
+def test_no_checkpoint_says_converged_before_the_search_has_ended(tmp_path, solver, monkeypatch):
+    """The start is the singlet, and the triplet below it is found only by the search."""
+    problem, saves = molecule_like(1, exchange=0.3), []
+    lowest = np.linalg.eigvalsh(problem.dense())[0]
+    singlet = solved(problem, spin_sq=0, spin_shift=2.0, tol=1e-9)
+    commit = states.commit
+
+    def keeping(*arguments):
+        commit(*arguments)
+        with load(tmp_path / "s") as saved:
+            saves.append((saved.converged, saved.residual_norms[0], saved.energies[0]))
+
+    monkeypatch.setattr(states, "commit", keeping)
+    monkeypatch.setattr(lowest_module, "guard_guess", lambda *_: None)
+    solved(problem, guess=singlet, checkpoint=tmp_path / "s", solver=solver)
+    assert any(residual < 1e-5 and energy > lowest + 0.01 for _, residual, energy in saves)
+    assert [energy for converged, _, energy in saves if converged] == pytest.approx([lowest])
+
+
+@pytest.mark.parametrize("searched", [False, True])
+def test_version_1_has_converged_only_if_it_was_searched(tmp_path, searched):
+    folder = shutil.copytree(HERE.parent / "released" / "states_version_1", tmp_path / "s")
+    body = json.loads((folder / "manifest.json").read_text()) | {"searched": searched}
+    del body["sha256"]
+    seal = hashlib.sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()
+    (folder / "manifest.json").write_text(json.dumps(body | {"sha256": seal}))
+    assert body["converged"] and load(folder).converged == searched
 
 
 def test_other_files_are_never_overwritten(tmp_path):

@@ -243,6 +243,7 @@ def test_a_sector_that_the_fewer_strings_describe_badly_is_searched_whole(monkey
     ranked = screen.ranked_strings
     monkeypatch.setattr(screen, "LEAST_DIMENSION", 0)
     monkeypatch.setattr(screen, "ranked_strings", lambda *args: ranked(*args)[::-1])
+    monkeypatch.setattr("fulqrum_gpu.methods.lowest.guard_guess", lambda *_: None)
     wrong = solve(hamiltonian, *strings, irrep=int(expected.irreps[0]) ^ 1, comm=LocalComm())
     result = solve(hamiltonian, *strings, guess=wrong, comm=LocalComm())
     assert result.energies == pytest.approx(expected.energies[:1], abs=1e-7)
