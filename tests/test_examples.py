@@ -37,3 +37,18 @@ def test_casscf(mpirun):
     found = numbers(done)
     assert found["fulqrum_gpu"] == pytest.approx(found["pyscf"], abs=1e-7)
     assert done.stdout.count("converged True") == 2
+
+
+@pytest.mark.parametrize(
+    ("page", "folder"), [("README.md", "examples/water"), ("docs/getting-started.md", ".")]
+)
+def test_the_python_blocks_of_a_page(page, folder, monkeypatch):
+    """They run as one program, on the bundled molecule."""
+    text, names = (EXAMPLES.parent / page).read_text(), {}
+    monkeypatch.chdir(EXAMPLES.parent / folder)
+    for block in re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
+        exec(compile(block, page, "exec"), names)
+    expected = float((EXAMPLES / "water/energy.txt").read_text())
+    assert names["result"].converged
+    assert names["result"].energies[0] == pytest.approx(expected, abs=1e-8)
+    assert "eigsh" not in text or names["values"][0] == pytest.approx(expected, abs=1e-7)
