@@ -9,7 +9,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
-from fulqrum_gpu.model.integrals import RELATIVE_TOLERANCE
+import numpy as np
+
+from fulqrum_gpu.model.integrals import RELATIVE_TOLERANCE, Rounding, largest_rounding
 
 #: (created, annihilated, counted) qubits. With the first two ascending, p < r and q < s, it means
 #: p+ q or p+ r+ s q, times the counted occupation numbers; the signs of the qubit form are all +.
@@ -57,7 +59,9 @@ class Polynomial:
 
     def checked(self) -> Iterator[tuple[Monomial, float]]:
         """The monomials of a real, Hermitian, two-body operator that keeps both electron counts."""
-        alpha = (1 << self.norb) - 1
+        alpha, rounding = (1 << self.norb) - 1, Rounding()
+        sizes = [abs(weight) for monomial, weight in self.weights.items() if any(monomial)]
+        limit = largest_rounding(np.array(sizes))
         for monomial, weight in self.weights.items():
             up, down, counted = monomial
             fault = None
@@ -72,9 +76,13 @@ class Polynomial:
             if abs(weight.imag) > NEGLIGIBLE:
                 _refuse(self.sources[monomial], "makes it complex")
             mirror = self.weights.get((down, up, counted), 0).real
-            if abs(weight.real - mirror) > RELATIVE_TOLERANCE * abs(weight) + NEGLIGIBLE:
-                _refuse(self.sources[monomial], "lacks its adjoint, so it is not Hermitian")
+            gap = abs(weight.real - mirror)
+            if gap > RELATIVE_TOLERANCE * abs(weight) + NEGLIGIBLE:
+                if gap > limit or not mirror:
+                    _refuse(self.sources[monomial], "lacks its adjoint, so it is not Hermitian")
+                rounding.add(gap, "terms and their adjoints")
             yield monomial, (weight.real + mirror) / 2 if mirror else weight.real
+        rounding.report("the fulqrum operator: ", stacklevel=2)
 
 
 def _refuse(term: Any, fault: str) -> NoReturn:

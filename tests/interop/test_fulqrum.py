@@ -129,6 +129,7 @@ def test_pauli_and_projector_letters(make):
         ([("+-11", [0, 1, 3, 4], 1), ("-+11", [0, 1, 3, 4], 1)], "more than two-body"),
         ([("ZZZZZ", [0, 1, 2, 3, 4], 1)], "more than two-body"),
         ([("+-", [0, 1], 1)], "not Hermitian"),
+        ([("+-", [0, 1], 1), ("-+", [0, 1], 1.01)], "not Hermitian"),
     ],
 )
 def test_refusals_name_a_term(make, terms, fault):
@@ -136,6 +137,13 @@ def test_refusals_name_a_term(make, terms, fault):
         as_hamiltonian(make.qubit(6, [("1", [0], 1), *terms]))
     named = re.search(r"term '(.*)' on qubits (\[.*\])", str(error.value)).groups()
     assert named in [(letters, str(qubits)) for letters, qubits, _ in terms]
+
+
+def test_adjoints_that_differ_by_rounding_are_averaged(make, caplog):
+    caplog.set_level("INFO", "fulqrum_gpu")
+    found = as_hamiltonian(make.qubit(6, [("+-", [0, 1], 0.5), ("-+", [0, 1], 0.500004)]))
+    assert found.h1_spin[0][0, 1] == pytest.approx(0.500002, abs=1e-12)
+    assert "adjoints differ by up to 4e-06" in caplog.text
 
 
 @pytest.mark.parametrize(
