@@ -15,7 +15,7 @@ from fulqrum_gpu.log import size_text
 from fulqrum_gpu.methods.choice import largest_basis
 from fulqrum_gpu.methods.problem import pose
 from fulqrum_gpu.methods.settings import Settings
-from fulqrum_gpu.operators.plan import Machine, choose_layout
+from fulqrum_gpu.operators.plan import Machine, Need, choose_layout
 from fulqrum_gpu.parallel.distribution import Distribution
 from fulqrum_gpu.parallel.options import check_options
 from fulqrum_gpu.parallel.placement import nodes_of
@@ -60,6 +60,7 @@ class _Plan:
     usable_bytes: int
     peak_bytes: int
     bytes: dict[str, int]
+    host_bytes: int
     vectors: float
     basis: int
     packed: bool
@@ -78,12 +79,15 @@ def run(args: argparse.Namespace, comm: Communicator, team: Team) -> int:
     settings = Settings(args.nroots, spin_sq=args.spin_sq, irrep=inputs.irrep_from(args, given))
     usable = args.memory - min(_CONTEXT_BYTES, args.memory // 10)
     nodes = nodes_of(args.ranks, args.ranks_per_node or args.ranks)
-    machine = Machine(nodes, int(usable * options.config.memory_fraction), "nccl", options)
-    with closing(Workers(len(os.sched_getaffinity(0)))) as workers:
+    cores = len(os.sched_getaffinity(0))
+    threads = options.config.build_threads or max(1, cores // len(nodes[0]))
+    machine = Machine(nodes, int(usable * options.config.memory_fraction), "nccl", options, threads)
+    with closing(Workers(cores)) as workers:
         problem = pose(*given, settings, options.config.symmetry_threshold, workers)
         demand = problem.demand()
         cost, reason = choose_layout(demand, machine)
-    memory = cost.memory(demand.vectors, demand.integral_bytes)
+    need = Need.of(cost, demand, machine)
+    memory = need.device
     totals = np.sum(list(memory.values()), axis=0)
     sizes = Distribution(demand.pattern, cost.layout.grid).sizes
     work, received = cost.work(), cost.received().max()
@@ -101,6 +105,7 @@ def run(args: argparse.Namespace, comm: Communicator, team: Team) -> int:
         usable_bytes=machine.free_bytes,
         peak_bytes=int(totals.max()),
         bytes={name: int(values[totals.argmax()]) for name, values in memory.items()},
+        host_bytes=need.on_host,
         vectors=demand.vectors,
         basis=min(largest_basis(args.nroots), args.nroots + 2 + int(further.min())),
         packed=demand.pattern.sign is not None,
@@ -131,6 +136,7 @@ def _as_text(plan: _Plan) -> str:
                 f"{peak} of {usable} usable on the fullest rank, with {plan.vectors:g} vectors",
             ),
             *((f"  {name}", size_text(size)) for name, size in plan.bytes.items()),
+            ("host", f"up to {size_text(plan.host_bytes)} for each rank, while tables are built"),
             ("solver", f"room for a basis of {plan.basis}"),
             ("traffic", f"about {traffic}, received by the busiest rank in a product"),
             ("imbalance", f"{plan.imbalance:.3f} (the busiest rank's counted work over the mean)"),

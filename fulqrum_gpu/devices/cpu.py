@@ -24,7 +24,7 @@ from fulqrum_gpu.devices.base import (
     is_cupy,
 )
 from fulqrum_gpu.devices.cpu_terms import STRIP, Matrix
-from fulqrum_gpu.model.memory import available_host_bytes
+from fulqrum_gpu.model.memory import HostShare
 from fulqrum_gpu.tables.diagonal import Diagonal
 from fulqrum_gpu.tables.graph import TILE
 from fulqrum_gpu.tables.mixed import Couplings, Items, MixedShape, Tiles
@@ -180,7 +180,7 @@ class CpuDevice(Device):
     name = "cpu"
     xp = np
 
-    def __init__(self, workers: Workers, memory_share: float) -> None:
+    def __init__(self, workers: Workers, memory_share: HostShare) -> None:
         self.description = f"CPU, {workers.count} thread{'s' if workers.count > 1 else ''}"
         self.lanes = CpuLanes()
         self.vectors = CpuVectors(workers)
@@ -191,7 +191,7 @@ class CpuDevice(Device):
         return nullcontext()
 
     def free_bytes(self) -> int:
-        return int(available_host_bytes() * self._memory_share)
+        return self._memory_share.room().free
 
     def peak_bytes(self) -> int:
         return 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

@@ -4,6 +4,8 @@ A CPU gains nothing from the zeros that fill a tile. So each call first lists th
 in four columns side by side, and eight beta links lie along the vector registers.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from fulqrum_gpu.devices.cpu_terms import Matrix
@@ -20,12 +22,13 @@ from fulqrum_gpu.devices.simd import (
 )
 from fulqrum_gpu.tables.bits import compiled, int64, leaf
 from fulqrum_gpu.tables.graph import TILE
+from fulqrum_gpu.tables.links import sorted_pairs
 from fulqrum_gpu.tables.mixed import WINDOW, Couplings, Items, Tiles
 from fulqrum_gpu.tables.moves import Rows
 from fulqrum_gpu.tables.observables import LabelGroups, RowLinks
-from fulqrum_gpu.tables.workers import expand, offsets
 
 _SIDE = 4  # sums formed together
+_BATCH_STEPS = 1 << 11  # of a table of label groups, listed in one go
 
 
 @compiled
@@ -178,15 +181,19 @@ def mixed(
 def list_by_label(groups: LabelGroups, labels: int) -> tuple[np.ndarray, np.ndarray]:
     """Where each label's links start, and the links, with their strings for labels."""
     heads = groups.heads[np.argsort(groups.heads[:, 1])]
-    step, g, t, k = np.nonzero(groups.words >= 0)
-    label = groups.labels[np.repeat(heads[:, 0], heads[:, 2])[step], g + 8 * k]
-    columns = groups.columns[4 * step + t].astype(np.int64)
-    found = LANES * columns << 32 | groups.words[step, g, t, k] + 1
-    counts = np.bincount(label, minlength=labels)
-    starts = offsets(-(-counts // _SIDE) * _SIDE)
-    links, (owner, place) = np.zeros(starts[-1], np.int64), expand(counts)
-    links[starts[owner] + place] = found[np.argsort(label, kind="stable")]
-    return starts, links
+    of_step = np.repeat(heads[:, 0], heads[:, 2])
+
+    def by_label() -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        for first in range(0, len(of_step), _BATCH_STEPS):
+            words = groups.words[first : first + _BATCH_STEPS].ravel()
+            at = np.flatnonzero(words >= 0)
+            step, g, t, k = first + (at >> 7), at >> 4 & 7, at >> 2 & 3, at & 3
+            label = groups.labels[of_step[step], g + 8 * k].astype(np.int64)
+            column = groups.columns[4 * step + t].astype(np.int64)
+            yield label, words[at].astype(np.int64) + 1, LANES * column
+
+    starts, halves = sorted_pairs(by_label, labels, _SIDE)
+    return starts, halves.view("<i8").ravel()
 
 
 @compiled

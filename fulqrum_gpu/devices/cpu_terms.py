@@ -17,9 +17,15 @@ STRIP = 32  # columns that the same-spin kernels copy out and keep in cache
 
 
 @leaf
-def _add_row(sums: np.ndarray, row: int, column: int, value: Vector) -> None:
+def _strip_width(columns: int) -> int:
+    """That of the strips of a matrix with so many columns: whole vectors, and `STRIP` at most."""
+    return min(STRIP, (columns + LANES - 1) // LANES * LANES)
+
+
+@leaf
+def _add_row(sums: np.ndarray, stride: int, row: int, column: int, value: Vector) -> None:
     if row >= 0:
-        add_to(sums, row * STRIP + column, value)
+        add_to(sums, row * stride + column, value)
 
 
 @leaf
@@ -33,6 +39,7 @@ def _square(
     tile: int,
     column: int,
     sums: np.ndarray,
+    stride: int,
 ) -> None:
     """Add to 8 columns of `sums` the product of a tile of 8 `rows` of a panel with n sources."""
     s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = zero()
@@ -46,22 +53,23 @@ def _square(
         s5 = fma(v, spread(fragments, at + 40), s5)
         s6 = fma(v, spread(fragments, at + 48), s6)
         s7 = fma(v, spread(fragments, at + 56), s7)
-    _add_row(sums, rows[8 * tile], column, s0)
-    _add_row(sums, rows[8 * tile + 1], column, s1)
-    _add_row(sums, rows[8 * tile + 2], column, s2)
-    _add_row(sums, rows[8 * tile + 3], column, s3)
-    _add_row(sums, rows[8 * tile + 4], column, s4)
-    _add_row(sums, rows[8 * tile + 5], column, s5)
-    _add_row(sums, rows[8 * tile + 6], column, s6)
-    _add_row(sums, rows[8 * tile + 7], column, s7)
+    _add_row(sums, stride, rows[8 * tile], column, s0)
+    _add_row(sums, stride, rows[8 * tile + 1], column, s1)
+    _add_row(sums, stride, rows[8 * tile + 2], column, s2)
+    _add_row(sums, stride, rows[8 * tile + 3], column, s3)
+    _add_row(sums, stride, rows[8 * tile + 4], column, s4)
+    _add_row(sums, stride, rows[8 * tile + 5], column, s5)
+    _add_row(sums, stride, rows[8 * tile + 6], column, s6)
+    _add_row(sums, stride, rows[8 * tile + 7], column, s7)
 
 
-@compiled
-def _strip(x: Matrix, rows: int, left: int, width: int, out: np.ndarray) -> None:
+@leaf
+def _strip(x: Matrix, rows: int, left: int, width: int, out: np.ndarray, stride: int) -> None:
     for row in range(rows):
-        for c in range(STRIP):
-            at = np.uint64(row * x[1] + left + c)
-            out[np.uint64(row * STRIP + c)] = x[0][at] if c < width else 0.0
+        for first in range(0, stride, LANES):
+            for c in range(first, first + LANES):
+                at = np.uint64(row * x[1] + left + c)
+                out[np.uint64(row * stride + c)] = x[0][at] if c < width else 0.0
 
 
 @compiled
@@ -70,25 +78,28 @@ def same_spin(
 ) -> None:
     """The columns [start, stop); `heights` are those of x and y."""
     heads, rows, orders, fragments, _ = panels
-    strip, sums = np.empty(heights[0] * STRIP), np.empty(heights[1] * STRIP)
+    stride = _strip_width(stop - start)
+    strip, sums = np.empty(heights[0] * stride), np.empty(heights[1] * stride)
     most = heads[:, 1].max()
     source_at, factor_at = np.empty(most, np.int64), np.empty(most, np.int64)
     for left in range(start, stop, STRIP):
         width = min(STRIP, stop - left)
-        _strip(x, heights[0], left, width, strip)
+        _strip(x, heights[0], left, width, strip, stride)
         sums[:] = 0.0
         for panel in range(len(heads)):
             first, n, tiles = 8 * heads[panel, 0], heads[panel, 1], heads[panel, 2]
             for k in range(n):
-                source_at[k] = orders[first + k, 0] * STRIP
+                source_at[k] = orders[first + k, 0] * stride
                 factor_at[k] = 64 * (heads[panel, 3] + (k >> 3) * tiles) + (k & 7)
             outputs = rows[panel]
             for tile in range(tiles):
                 for c in range(0, width, LANES):
-                    _square(strip, source_at, fragments, factor_at, n, outputs, tile, c, sums)
+                    _square(
+                        strip, source_at, fragments, factor_at, n, outputs, tile, c, sums, stride
+                    )
         for row in range(heights[1]):
             for c in range(width):
-                y[0][np.uint64(row * y[1] + left + c)] += sums[row * STRIP + c]
+                y[0][np.uint64(row * y[1] + left + c)] += sums[row * stride + c]
 
 
 @leaf
@@ -129,18 +140,19 @@ def overlaps(
 ) -> None:
     """The share of the columns [start, stop); `heights` are those of bra and ket."""
     heads, members, bra_start, ket_start = table
-    bras, kets = np.empty(heights[0] * STRIP), np.empty(heights[1] * STRIP)
+    stride = _strip_width(stop - start)
+    bras, kets = np.empty(heights[0] * stride), np.empty(heights[1] * stride)
     for left in range(start, stop, STRIP):
-        _strip(bra, heights[0], left, min(STRIP, stop - left), bras)
-        _strip(ket, heights[1], left, min(STRIP, stop - left), kets)
+        _strip(bra, heights[0], left, min(STRIP, stop - left), bras, stride)
+        _strip(ket, heights[1], left, min(STRIP, stop - left), kets, stride)
         for square in range(len(heads)):
             for i in range(heads[square, 0], heads[square, 0] + heads[square, 1]):
                 for j in range(max(i + 1, heads[square, 2]), heads[square, 2] + heads[square, 3]):
                     top, bottom = members[i, 0] - bra_start, members[j, 0] - ket_start
                     sums, total = zero(), 0.0
-                    for c in range(0, STRIP, LANES):
+                    for c in range(0, stride, LANES):
                         sums = fma(
-                            load(bras, top * STRIP + c), load(kets, bottom * STRIP + c), sums
+                            load(bras, top * stride + c), load(kets, bottom * stride + c), sums
                         )
                     for c in range(LANES):
                         total += lane(sums, c)

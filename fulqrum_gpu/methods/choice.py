@@ -12,7 +12,6 @@ from fulqrum_gpu.log import size_text
 from fulqrum_gpu.methods.pspace import too_small_to_iterate
 from fulqrum_gpu.methods.sector import Sector
 from fulqrum_gpu.methods.settings import Settings
-from fulqrum_gpu.model.memory import available_host_bytes
 from fulqrum_gpu.operators.plan import DoesNotFit
 
 _BASIS = 12  # for one root; a larger one saves few products and lengthens every vector pass
@@ -45,8 +44,10 @@ class _Room:
         self.nroots = nroots
         self.size = max(sector.storage.size for sector in sectors)
         self.vector_bytes = DOUBLE.itemsize * self.size
-        pending = largest.hamiltonian.operator.pending_bytes() + spare_vectors * self.vector_bytes
-        self.free = self.runtime.measure_memory() - pending
+        operator = largest.hamiltonian.operator
+        pending = operator.pending_bytes() + spare_vectors * self.vector_bytes
+        self._expected = operator.expected_bytes()
+        self.free = self.runtime.measure_memory() - pending - self._expected
         self._most = min(largest_basis(nroots), largest.storage.dimension - 1)
 
     def basis(self, vectors: Callable[[int], float], least: int, room: float) -> int:
@@ -64,7 +65,7 @@ class _Room:
             return obstacle
         room: float = self.free
         if on_host:
-            room = available_host_bytes() / max(map(len, self.runtime.placement.nodes))
+            room = self.runtime.placement.host.room().free
         least = nroots - 1 + _LEAST_PRIMME_BASIS
         basis = self.basis(lambda size: primme_vectors(nroots, size, n, gpu), least, room)
         if not basis:
@@ -76,14 +77,16 @@ class _Room:
 
     def davidson(self, reason: str) -> Choice:
         """Davidson's place, which is the last resort."""
-        basis = self.basis(davidson_vectors, self.nroots + 2, self.free)
+        least = self.nroots + 2
+        # The plan has allowed the least basis, so an estimate alone does not refuse it now.
+        for_least = min(self.vector_bytes * davidson_vectors(least), self.free + self._expected)
+        basis = self.basis(davidson_vectors, least, max(self.free, for_least))
         if not basis:
-            need = max(self.runtime.team.gather(self.vector_bytes)) * davidson_vectors(
-                self.nroots + 2
-            )
+            need = max(self.runtime.team.gather(self.vector_bytes)) * davidson_vectors(least)
+            cause = "" if self.on_gpu else self.runtime.placement.host.room().cause
             raise DoesNotFit(
                 f"the solver needs {size_text(need)} ({need} bytes) on the fullest rank, more than "
-                "is left beside the operator; use more ranks"
+                f"is left beside the operator{cause}; use more ranks"
             )
         return Choice("davidson", reason, basis, davidson_vectors(basis), run_davidson)
 

@@ -99,6 +99,7 @@ def lowest_states(
         "amplitudes_held": iteration.longest,
         "amplitudes_by_rank": runtime.team.gather(max(state.storage.size for state in states)),
         "predicted_bytes": operator.memory(choice.vectors + problem.spare_vectors),
+        "predicted_host_bytes": operator.host_bytes(choice.vectors + problem.spare_vectors),
         "seconds": {**seconds, "products": tally.seconds},
         "iterations": progress.history,
         "searches": iteration.searches,

@@ -12,6 +12,7 @@ from fulqrum_gpu.methods.settings import Settings
 from fulqrum_gpu.methods.symmetry import Symmetry, choose_symmetry
 from fulqrum_gpu.model.checks import is_integer
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
+from fulqrum_gpu.operators.footprint import Uses
 from fulqrum_gpu.operators.plan import Demand
 from fulqrum_gpu.parallel.distribution import Sign
 from fulqrum_gpu.spaces.subspace import Strings, Subspace
@@ -57,7 +58,7 @@ class Problem:
             pattern=self.subspace.pattern(*self.largest),
             vectors=davidson_vectors(self.settings.nroots + 2) + self.spare_vectors,
             found=self.symmetry.found,
-            integral_bytes=self.hamiltonian.eri_pairs[1].nbytes,
+            uses=Uses(self.hamiltonian, solves=True, every_irrep=self.symmetry.irrep is None),
         )
 
     def identity(self) -> Identity:

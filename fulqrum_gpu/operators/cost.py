@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from fulqrum_gpu.model.orbsym import Labels, string_irreps
+from fulqrum_gpu.operators.footprint import Footprint, SpinFootprint
 from fulqrum_gpu.parallel import windows
 from fulqrum_gpu.parallel.distribution import Pattern
 from fulqrum_gpu.parallel.grid import Axis, Cuts, Deal, Grid, cut_by_work
@@ -20,10 +21,6 @@ _COLUMN_WORK = 60
 _ROW_WORK = 16
 _ELEMENT_WORK = 3.0
 _LABEL_WORK = 100  # to load a label's integrals, which each rank along alpha does anew
-_PANEL_BYTES = 9  # for a same-spin element
-_CLIQUE_BYTES = 130  # the padding of a row, for each clique that it is in
-_SLOT_BYTES = 44  # for a label of a tile, with its padding
-_LINK_BYTES = 14
 _STAGING_SLACK = 1.15  # a triangle travels in rectangles that overhang it
 
 
@@ -34,12 +31,10 @@ class SpinLoad:
         self.graph = graph
         counts = np.unique(string_irreps(graph.occupations, found), return_counts=True)[1]
         allowed = float(((counts / len(graph)) ** 2).sum())
-        self.labels = np.count_nonzero(np.tril(graph.tile_pairs[1]))
+        self.labels = np.count_nonzero(np.tril(graph.pair_use.links))
         self.links = graph.single_counts + 1.0
         self.elements = (graph.single_counts + graph.double_counts) * allowed + 1
-        cliques = np.diff(graph.doubles.string_starts)
-        self.panel_bytes = _PANEL_BYTES * self.elements + _CLIQUE_BYTES * cliques
-        self.slots = np.repeat(graph.tile_pairs[0], TILE)[: len(graph)].astype(np.float64)
+        self.slots = np.repeat(graph.pair_use.by_tile, TILE)[: len(graph)].astype(np.float64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,15 +170,34 @@ class Cost:
         sums = grid.beta.parts * stored if grid.beta.parts > 1 else 0
         return staging + sums, 2 * window
 
-    def memory(self, vectors: float, integral_bytes: int) -> dict[str, np.ndarray]:
-        """Bytes by category, with so many vectors held."""
-        alpha, beta = self.loads.alpha, self.loads.beta
-        of_alpha, of_beta = self._same_spin(alpha.panel_bytes, beta.panel_bytes)
-        if alpha is beta and (self.layout.exchange == "panel" or self.layout.grid.size == 1):
+    def _tables(self, footprint: Footprint, merged: bool) -> np.ndarray:
+        """The bytes of all tables, as a grid."""
+        alpha, beta, grid = footprint.alpha, footprint.beta, self.layout.grid
+        whole = self.layout.exchange == "panel" or grid.size == 1
+
+        def panels(spin: SpinFootprint, axis: Axis) -> np.ndarray:
+            if spin.panels is None:
+                return 0 * spin.rest
+            parts = 1 if whole else axis.parts
+            run = axis.run if isinstance(axis, Deal) else -(-len(spin.rest) // parts)
+            return spin.panels.row_bytes(parts, run if parts > 1 else 1, merged=merged)
+
+        of_alpha, of_beta = self._same_spin(panels(alpha, grid.alpha), panels(beta, grid.beta))
+        if footprint.spins_alike and whole:
             of_beta = 0 * of_beta
-        tables = of_alpha + of_beta + integral_bytes
-        tables += _SLOT_BYTES / TILE * self._by_column(alpha.slots)
-        tables += _LINK_BYTES * self._by_row(beta.links)
+        by_column, by_row = (
+            self._by_column(alpha.mixed + alpha.rest),
+            self._by_row(beta.mixed + beta.rest),
+        )
+        # A packed share arrives with its image, which on a square grid has another share's strings.
+        images = 2 if self.pattern.sign and not whole and grid.shape[0] != grid.shape[1] else 1
+        return images * (of_alpha + of_beta + by_column + by_row) + footprint.integral_bytes
+
+    def memory(
+        self, vectors: float, footprint: Footprint, *, on_gpu: bool
+    ) -> dict[str, np.ndarray]:
+        """Bytes on the device by category, with so many vectors held."""
+        tables = self._tables(footprint, merged=on_gpu)
         exchange, scratch = self._buffers()
         categories = {
             "vectors": self.itemsize * vectors * self._shares[0],

@@ -21,13 +21,12 @@ from fulqrum_gpu.spaces.storage import Storage
 from fulqrum_gpu.spaces.tiling import Recipe
 from fulqrum_gpu.tables.moves import Rows
 from fulqrum_gpu.tables.observables import (
-    SIDE,
     LabelGroups,
     Overlaps,
     RowLinks,
+    density_links,
     label_groups,
     overlaps,
-    row_links,
 )
 
 Matrices = tuple[np.ndarray, ...]
@@ -146,12 +145,10 @@ class _OppositeSpins:
         graph = self._storage.subspace.beta.graph
         bras, kets = block.rows, step.source.frame.rows
         half = self._storage.sign is None
-
-        def build() -> RowLinks:
-            links = graph.links(kets.members(), bras.members(), shifted=False)
-            return row_links(links, graph.norb, most=SIDE, half=half)
-
-        return Recipe(("density links", bras, kets, half), build)
+        return Recipe(
+            ("density links", bras, kets, half),
+            lambda: density_links(graph, bras.members(), kets.members(), half=half),
+        )
 
     def _recipes(self, step: Mixed) -> Iterator[Recipe]:
         for block in step.target.share.blocks.values():

@@ -32,7 +32,7 @@ class StoredDiagonal:
         (alpha, beta), spins = self._storage.subspace.graphs, self._terms.spins
         of_rows = Recipe(
             ("row energies", rows),
-            lambda: row_energies(beta, spins[1], self._coulomb, rows.members()),
+            lambda: row_energies(alpha, beta, spins[1], self._coulomb, rows.members()),
         )
         of_columns = Recipe(
             ("column energies", columns),

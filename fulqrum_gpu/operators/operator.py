@@ -8,6 +8,7 @@ from fulqrum_gpu.operators.terms import HamiltonianTerms
 from fulqrum_gpu.parallel.executor import Terms
 from fulqrum_gpu.parallel.schedule import TERMS
 from fulqrum_gpu.spaces.storage import Storage
+from fulqrum_gpu.spaces.tiling import Forecast
 
 
 class Operator:
@@ -50,17 +51,42 @@ class Operator:
         self.target.scale_own_images(y, math.sqrt(0.5))  # the terms gave sqrt(2) H C throughout
 
     def memory(self, vectors: float) -> dict[str, int]:
-        """This rank's bytes at the peak of a product, with so many vectors held."""
+        """This rank's bytes on its device at the peak of a product, with so many vectors held.
+
+        Where the device is the CPU, that takes in all that the host holds for the job.
+        """
         itemsize, buffers = self.source.dtype.itemsize, self.program.buffer_sizes
         windows = sum(size for name, size in buffers.items() if name.startswith("window"))
-        tables = self.terms.tables.nbytes + self.source.tiling.tables.nbytes
+        beside = self.source.tiling.forecast if self._on_cpu else Forecast()
         return {
             "vectors": int(itemsize * vectors * self.source.size),
             "exchange": itemsize * (sum(buffers.values()) - windows),
-            "tables": tables + self.program.table_bytes,
-            "scratch": itemsize * windows,
+            "tables": self._table_bytes + beside.links,
+            "scratch": itemsize * windows + beside.working,
         }
+
+    def host_bytes(self, vectors: float) -> int:
+        """This rank's peak on the host. A GPU's tables are built there, and wait to be uploaded."""
+        if self._on_cpu:
+            return sum(self.memory(vectors).values())
+        forecast = self.source.tiling.forecast
+        return self._table_bytes + forecast.links + forecast.working
 
     def pending_bytes(self) -> int:
         """What a product has still to allocate, beside its vectors."""
         return self.source.runtime.executor.pending_bytes(self.program, self.source.dtype)
+
+    def expected_bytes(self) -> int:
+        """About what else the device needs: tables yet to be built, and the CPU's scratch."""
+        forecast = self.source.tiling.forecast
+        return max(0, forecast.tables - self._table_bytes) + forecast.working * self._on_cpu
+
+    @property
+    def _on_cpu(self) -> bool:
+        return self.source.runtime.device.name == "cpu"
+
+    @property
+    def _table_bytes(self) -> int:
+        return (
+            self.terms.tables.nbytes + self.source.tiling.tables.nbytes + self.program.table_bytes
+        )

@@ -2,22 +2,26 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
 from fulqrum_gpu.devices.base import DOUBLE
 from fulqrum_gpu.log import log, size_text
+from fulqrum_gpu.model.memory import Room, note_set_up, set_up_reserve
 from fulqrum_gpu.model.orbsym import Labels
 from fulqrum_gpu.operators.cost import Cost, Loads
+from fulqrum_gpu.operators.footprint import Footprint, Uses
 from fulqrum_gpu.parallel.distribution import Pattern
 from fulqrum_gpu.parallel.grid import Grid, cut_by_work, grid_shapes
 from fulqrum_gpu.parallel.layout import Layout
 from fulqrum_gpu.parallel.options import Options
 from fulqrum_gpu.parallel.runtime import Runtime
 from fulqrum_gpu.spaces.subspace import Subspace
-from fulqrum_gpu.spaces.tiling import Tiling
+from fulqrum_gpu.spaces.tiling import Forecast, Tiling
 from fulqrum_gpu.tables.graph import TILE
+from fulqrum_gpu.tables.workers import TASKS
 
 # Receiving one element, in units of counted work: about a kernel's rate over a link's.
 _TRAFFIC_WORK = {"nccl": 1e3, "cuda_mpi": 2e3, "inproc": 2e3, "host_mpi": 2e4, "cpu": 1e2}
@@ -39,9 +43,14 @@ class Demand:
     pattern: Pattern  # of its longest vector
     vectors: float  # beside the operator, at the least
     found: Labels  # by which the tables skip zeros
-    integral_bytes: int = 0
+    uses: Uses = field(default_factory=Uses)
     plain_blocks: bool = False  # whether a rank's share must be a block of the matrix
     itemsize: int = DOUBLE.itemsize
+
+    @cached_property
+    def footprint(self) -> Footprint:
+        """Its tables, for which the strings' links are found."""
+        return Footprint(self.subspace, self.pattern, self.found, self.uses)
 
 
 @dataclass(frozen=True)
@@ -52,6 +61,13 @@ class Machine:
     free_bytes: int  # on the rank with the least
     link: str  # a transport's name, or "cpu" where the kernels run there
     options: Options
+    threads: int = 1  # of a rank
+    host: Room | None = None  # of the rank with the least; None if it is not known
+
+    @property
+    def on_gpu(self) -> bool:
+        """Whether the device's memory is apart from the host's."""
+        return self.link != "cpu"
 
     @property
     def ranks(self) -> int:
@@ -91,10 +107,41 @@ def _candidates(demand: Demand, loads: Loads, machine: Machine) -> Iterator[Cost
                 yield Cost(loads, demand.pattern, layout, demand.itemsize)
 
 
-def peak_bytes(cost: Cost, demand: Demand) -> int:
-    """The need of the fullest rank."""
-    categories = cost.memory(demand.vectors, demand.integral_bytes)
-    return int(np.sum(list(categories.values()), axis=0).max())
+@dataclass(frozen=True, eq=False)
+class Need:
+    """What a job takes in one layout. Arrays have bytes for each rank."""
+
+    device: dict[str, np.ndarray]  # by category
+    links: int  # on each rank's host, as in `Forecast`
+    working: int
+    on_gpu: bool
+
+    @classmethod
+    def of(cls, cost: Cost, demand: Demand, machine: Machine) -> "Need":
+        """Estimated before any table is built."""
+        footprint, on_gpu = demand.footprint, machine.on_gpu
+        working = footprint.working_bytes(machine.threads, cost.layout.grid.shape, on_gpu=on_gpu)
+        device = cost.memory(demand.vectors, footprint, on_gpu=on_gpu)
+        return cls(device, footprint.link_bytes(), working, on_gpu)
+
+    @property
+    def on_device(self) -> int:
+        """Of the fullest rank."""
+        return int(np.sum(list(self.device.values()), axis=0).max())
+
+    @property
+    def on_host(self) -> int:
+        """Of the fullest rank. A GPU's tables are built on the host, and wait to be uploaded."""
+        held = int(self.device["tables"].max()) if self.on_gpu else self.on_device
+        return held + self.links + self.working
+
+    def fits_host(self, machine: Machine) -> bool:
+        """Also if that is not known."""
+        return machine.host is None or self.on_host <= machine.host.free
+
+    def fits(self, machine: Machine) -> bool:
+        """On the device and on the host."""
+        return self.on_device <= machine.free_bytes and self.fits_host(machine)
 
 
 def _time(cost: Cost, machine: Machine) -> float:
@@ -117,26 +164,41 @@ def choose_layout(demand: Demand, machine: Machine) -> tuple[Cost, str]:
         raise _refusal(demand, machine, need, f"it takes more than {least} ranks")
     loads = Loads.of(demand.subspace, demand.found)
     ranked = sorted(_candidates(demand, loads, machine), key=lambda cost: _time(cost, machine))
+    needs: list[Need] = []
     for cost in ranked:
-        if peak_bytes(cost, demand) <= machine.free_bytes:
+        needs.append(Need.of(cost, demand, machine))
+        if needs[-1].fits(machine):
             reason = "the least counted work and traffic"
             if cost is not ranked[0]:
-                fastest = size_text(peak_bytes(ranked[0], demand))
+                fastest = size_text(needs[0].on_device)
+                if not needs[0].fits_host(machine):
+                    fastest = f"{size_text(needs[0].on_host)} on the host"
                 reason += f" that fits in memory; {ranked[0].layout.exchange} needs {fastest}"
             return cost, reason
-    need = min(peak_bytes(cost, demand) for cost in ranked)
     enough = _ranks_that_fit(demand, loads, machine)
     advice = f"it would fit on {enough} ranks" if enough else "no number of ranks would do"
-    raise _refusal(demand, machine, need, advice)
+    suiting = [n for n in needs if n.on_device <= machine.free_bytes or not machine.on_gpu]
+    if suiting and not any(need.fits_host(machine) for need in suiting):
+        raise _refusal(demand, machine, min(n.on_host for n in suiting), advice, on_host=True)
+    raise _refusal(demand, machine, min(need.on_device for need in needs), advice)
 
 
 def plan_tiling(runtime: Runtime, demand: Demand) -> Tiling:
     """Collective. Lay the subspace out in the memory that is free now."""
     runtime.measure_memory()
+    threads = runtime.workers.count
+    new_threads, blas_callers = (threads + TASKS, TASKS) if threads > 1 else (0, 1)
+    room = runtime.placement.host.room(set_up_reserve(new_threads, blas_callers))
+    rooms, counts = zip(*runtime.team.gather((room, threads)), strict=True)
     link = "cpu" if runtime.device.name == "cpu" else runtime.backend
-    machine = Machine(runtime.nodes, runtime.least_free, link, runtime.options)
+    machine = Machine(
+        runtime.nodes, runtime.least_free, link, runtime.options, max(counts), min(rooms)
+    )
     cost, reason = choose_layout(demand, machine)
-    return Tiling(runtime, demand.subspace, cost.layout, reason)
+    note_set_up()
+    need = Need.of(cost, demand, machine)
+    forecast = Forecast(int(need.device["tables"][runtime.team.rank]), need.links, need.working)
+    return Tiling(runtime, demand.subspace, cost.layout, reason, forecast)
 
 
 def log_tiling(tiling: Tiling, seconds: float) -> None:
@@ -154,13 +216,22 @@ def log_tiling(tiling: Tiling, seconds: float) -> None:
         log.info("backend: %s (%s)", runtime.backend, reasons["backend"])
 
 
-def _refusal(demand: Demand, machine: Machine, need: int, advice: str) -> DoesNotFit:
+def _refusal(
+    demand: Demand, machine: Machine, need: int, advice: str, *, on_host: bool = False
+) -> DoesNotFit:
     dimension, stored = demand.subspace.dimension, demand.pattern.dimension
     form = f", stored as {stored:,} amplitudes," if stored < dimension else ""
+    purpose, room = f"for {demand.vectors:g} vectors and the operator", Room(machine.free_bytes)
+    if machine.host is not None and on_host:
+        room = machine.host
+    elif machine.host is not None and not machine.on_gpu:
+        room = Room(machine.free_bytes, machine.host.limit)
+    if on_host and machine.on_gpu:
+        purpose = "of host memory to build the operator's tables"
     return DoesNotFit(
         f"{dimension:,} determinants{form} do not fit on {machine.ranks} rank(s): the fullest "
-        f"needs {size_text(need)} ({need} bytes) for {demand.vectors:g} vectors and the operator, "
-        f"and {size_text(machine.free_bytes)} are free; with that memory each, {advice}"
+        f"needs {size_text(need)} ({need} bytes) {purpose}, and {size_text(room.free)} are "
+        f"free{room.cause}; with that memory each, {advice}"
     )
 
 
@@ -172,12 +243,14 @@ def _least_ranks(demand: Demand, machine: Machine) -> int:
 
 def _ranks_that_fit(demand: Demand, loads: Loads, machine: Machine) -> int | None:
     """A rank count that fits on a grid chosen freely; up to 32, the least one."""
+    if machine.host is not None and demand.footprint.link_bytes() > machine.host.free:
+        return None
     ranks = max(machine.ranks, _least_ranks(demand, machine))
     free_grid = replace(machine.options, process_grid=None)
     while ranks <= _MOST_RANKS:
         larger = replace(machine, nodes=[range(ranks)], options=free_grid)
-        needs = (peak_bytes(cost, demand) for cost in _candidates(demand, loads, larger))
-        if any(need <= machine.free_bytes for need in needs):
+        needs = (Need.of(cost, demand, larger) for cost in _candidates(demand, loads, larger))
+        if any(need.fits(larger) for need in needs):
             return ranks
         step = 1 << max(0, ranks.bit_length() - 5) if ranks < 2048 else ranks
         ranks = (ranks // step + 1) * step

@@ -10,7 +10,7 @@ from fulqrum_gpu.spaces.state import State
 from fulqrum_gpu.spaces.storage import Storage
 from fulqrum_gpu.spaces.tiling import Recipe
 from fulqrum_gpu.tables.moves import Rows
-from fulqrum_gpu.tables.observables import LabelLists, RowLinks, label_lists, row_links
+from fulqrum_gpu.tables.observables import LabelLists, RowLinks, flip_links, label_lists
 
 
 def spin_constant(nelec: tuple[int, int]) -> float:
@@ -38,22 +38,23 @@ class SpinTerms:
                 yield from (self._lists(step), self._links(step))
 
     def _lists(self, step: Mixed) -> Recipe[LabelLists]:
-        graph = self._storage.subspace.alpha.graph
+        """A flip takes a link of each spin, so each lists only the pairs that the other has."""
+        alpha, beta = self._storage.subspace.graphs
         targets, sources = step.target.share.columns, step.source.frame.columns
-        return Recipe(
-            ("lists", targets, sources),
-            lambda: label_lists(graph, [stripe.members() for stripe in targets], sources.members()),
-        )
+
+        def build() -> LabelLists:
+            blocks = [stripe.members() for stripe in targets]
+            return label_lists(alpha, blocks, sources.members(), beta.plain_links > 0)
+
+        return Recipe(("lists", targets, sources), build)
 
     def _links(self, step: Mixed) -> Recipe[RowLinks]:
-        graph = self._storage.subspace.beta.graph
+        alpha, beta = self._storage.subspace.graphs
         targets, sources = step.target.share.rows, step.source.frame.rows
-
-        def build() -> RowLinks:
-            links = graph.links_from(sources.members(), listed(targets), shifted=False)
-            return row_links(links, graph.norb, most=8 * graph.norb**2)
-
-        return Recipe(("flips", targets, sources), build)
+        return Recipe(
+            ("flips", targets, sources),
+            lambda: flip_links(beta, listed(targets), sources.members(), alpha.plain_links > 0),
+        )
 
     def mixed(self, step: Mixed, x: Array, y: Array, rows: Rows) -> None:
         """y -= scale * sum over pq of E^alpha_qp E^beta_pq x."""

@@ -2,6 +2,7 @@
 
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.model.orbsym import Labels
+from fulqrum_gpu.operators.footprint import Uses
 from fulqrum_gpu.operators.operator import Operator
 from fulqrum_gpu.operators.plan import Demand, log_tiling, plan_tiling
 from fulqrum_gpu.operators.terms import HamiltonianTerms, require_same_problem
@@ -13,9 +14,8 @@ from fulqrum_gpu.tables.symmetry import find_irreps
 
 def whole_demand(subspace: Subspace, hamiltonian: MolecularHamiltonian, found: Labels) -> Demand:
     """What a product needs: its input and its output."""
-    integral_bytes = hamiltonian.eri_pairs[1].nbytes
     pattern = subspace.pattern(None, None)
-    return Demand(subspace, pattern, 2, found, integral_bytes, plain_blocks=True)
+    return Demand(subspace, pattern, 2, found, Uses(hamiltonian), plain_blocks=True)
 
 
 def whole_operator(

@@ -16,6 +16,7 @@ from fulqrum_gpu.devices.base import Device
 from fulqrum_gpu.devices.cpu import CpuDevice
 from fulqrum_gpu.devices.cuda import CudaDevice
 from fulqrum_gpu.log import log
+from fulqrum_gpu.model.memory import HostShare, prepare_for_limits
 from fulqrum_gpu.parallel.team import Team
 from fulqrum_gpu.tables.workers import Workers
 
@@ -37,6 +38,7 @@ class Placement:
     card: str  # names this rank's GPU among those of all nodes
     sharers: int  # ranks that use this GPU, or this node's memory
     nodes: list[list[int]]
+    host: HostShare
 
 
 def driver_version() -> int | None:
@@ -101,6 +103,7 @@ def nodes_of(ranks: int, per_node: int) -> list[range]:
 
 def place(team: Team, device: str, gpu_ids: Sequence[int] | None, config: GpuConfig) -> Placement:
     """Collective."""
+    prepare_for_limits()
     cards, no_gpu = ((), "asked for") if device == "cpu" else visible_cards()
     seat = Seat(socket.gethostname(), frozenset(os.sched_getaffinity(0)), cards, no_gpu)
     seats: list[Seat] = team.gather(seat)
@@ -119,10 +122,11 @@ def place(team: Team, device: str, gpu_ids: Sequence[int] | None, config: GpuCon
             )
         if team.rank == 0 and driver_version() and os.environ.get("CUDA_VISIBLE_DEVICES") != "":
             log.warning("running on the CPU although there is an NVIDIA driver: %s", reason)
+    sharers = len(nodes[hosts.index(seat.host)])
+    memory = HostShare(config.memory_fraction, sharers, team.size if team.in_process else 1)
     if without:
-        sharers = len(nodes[hosts.index(seat.host)])
-        cpu = CpuDevice(workers, config.memory_fraction / sharers)
-        return Placement(cpu, workers, str(no_gpu), seat.host, sharers, nodes)
+        cpu = CpuDevice(workers, memory)
+        return Placement(cpu, workers, str(no_gpu), seat.host, sharers, nodes, memory)
     gpu = pick_gpu(seats, team.rank, gpu_ids)
     card = f"{cards[gpu]} of {seat.host}"
     sharing = [rank for rank, other in enumerate(team.gather(card)) if other == card]
@@ -130,4 +134,4 @@ def place(team: Team, device: str, gpu_ids: Sequence[int] | None, config: GpuCon
         log.warning("ranks %s share GPU %s, and divide its memory and its time", sharing, card)
     cuda = CudaDevice(gpu, config.kernels, config.memory_fraction / len(sharing))
     reason = "asked for" if device == "gpu" else "every rank has a GPU"
-    return Placement(cuda, workers, reason, card, len(sharing), nodes)
+    return Placement(cuda, workers, reason, card, len(sharing), nodes, memory)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
-from typing import Generic, cast
+from typing import Generic, NamedTuple, cast
 
 from fulqrum_gpu.devices.base import Table, table_bytes
 from fulqrum_gpu.parallel.layout import Layout
@@ -59,13 +59,32 @@ class TableCache:
         return sum(map(table_bytes, self._tables.values()))
 
 
+class Forecast(NamedTuple):
+    """What the plan expects of this rank, in bytes."""
+
+    tables: int = 0  # on the device, once all are built
+    links: int = 0  # on the host, about all strings
+    working: int = 0  # on the host: temporaries, and what the CPU's kernels allocate
+
+
+_UNPLANNED = Forecast()
+
+
 class Tiling:
     """What all vectors of a subspace share: its layout, and the tables that need no integrals."""
 
-    def __init__(self, runtime: Runtime, subspace: Subspace, layout: Layout, reason: str) -> None:
+    def __init__(
+        self,
+        runtime: Runtime,
+        subspace: Subspace,
+        layout: Layout,
+        reason: str,
+        forecast: Forecast = _UNPLANNED,
+    ) -> None:
         self.runtime = runtime
         self.subspace = subspace
         self.layout = layout
+        self.forecast = forecast
         self.tables = TableCache(runtime)
         self._reason = reason
 

@@ -3,19 +3,7 @@
 import numpy as np
 
 from fulqrum_gpu.tables.bits import compiled, distance, leaf, popcount, single
-from fulqrum_gpu.tables.elements import (
-    SpinIntegrals,
-    diagonal_element,
-    double_element,
-    single_element,
-)
-
-
-@leaf
-def _same_spin(spin: SpinIntegrals, words: np.ndarray, i: int, j: int, apart: int) -> float:
-    if apart == 0:
-        return diagonal_element(spin, words[i, 0], words[i, 1])
-    return single_element(spin, words, i, j) if apart == 1 else double_element(spin, words, i, j)
+from fulqrum_gpu.tables.elements import SpinIntegrals, same_spin_element
 
 
 @leaf
@@ -57,9 +45,9 @@ def dense_matrices(
                 continue
             value = 0.0
             if b == 0:
-                value += _same_spin(spins[0], alpha, i, j, a)
+                value += same_spin_element(spins[0], alpha, i, j)
             if a == 0:
-                value += _same_spin(spins[1], beta, i, j, b)
+                value += same_spin_element(spins[1], beta, i, j)
             if a < 2 and b < 2:
                 n_right = _terms(beta, shifted[1], pair, i, j, right)
                 for k in range(_terms(alpha, shifted[0], pair, i, j, left)):

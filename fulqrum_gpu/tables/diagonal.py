@@ -7,14 +7,13 @@ import numpy as np
 from fulqrum_gpu.tables.bits import compiled
 from fulqrum_gpu.tables.elements import SpinIntegrals, diagonal_element
 from fulqrum_gpu.tables.graph import StringGraph
-from fulqrum_gpu.tables.workers import expand
 
 
 class RowEnergies(NamedTuple):
     """What beta strings give to the diagonal."""
 
     energies: np.ndarray
-    fields: np.ndarray  # (strings, 2 norb + 1): E'_pp's coefficient, its negative, and a zero
+    fields: np.ndarray  # (strings, fields): each varying alpha orbital's term, and a zero
 
 
 class ColumnEnergies(NamedTuple):
@@ -36,34 +35,46 @@ class Diagonal(NamedTuple):
     terms: np.ndarray
 
 
+def varying_orbitals(graph: StringGraph) -> np.ndarray:
+    """Those in which some string differs from the reference, ascending."""
+    return np.flatnonzero(graph.pair_use.links.diagonal())
+
+
 def row_energies(
-    graph: StringGraph, spin: SpinIntegrals, coulomb: np.ndarray, strings: np.ndarray
+    alpha: StringGraph,
+    beta: StringGraph,
+    spin: SpinIntegrals,
+    coulomb: np.ndarray,
+    strings: np.ndarray,
 ) -> RowEnergies:
-    """`coulomb[p, r]` is (pp|rr), alpha first."""
-    shifted = graph.occupations[strings] - graph.reference
-    return RowEnergies(string_energies(spin, graph.words[strings]), _fields(shifted, coulomb))
+    """Of some beta strings. `coulomb[p, r]` is (pp|rr), alpha first."""
+    varying = varying_orbitals(alpha)
+    signed = (1 - 2 * alpha.reference[varying, None]) * coulomb[varying]  # times E'_pp, where not 0
+    fields = _fields(beta.occupations[strings] - beta.reference, signed)
+    return RowEnergies(string_energies(spin, beta.words[strings]), fields)
 
 
 @compiled
 def _fields(shifted: np.ndarray, coulomb: np.ndarray) -> np.ndarray:
-    count, norb = shifted.shape
-    fields = np.zeros((count, 2 * norb + 1))
-    for i in range(count):
-        for r in np.flatnonzero(shifted[i]):
-            for p in range(norb):
+    fields = np.zeros((len(shifted), len(coulomb) + 1))
+    for i in range(len(shifted)):
+        for r in range(shifted.shape[1]):
+            for p in range(len(coulomb) if shifted[i, r] else 0):
                 fields[i, p] += shifted[i, r] * coulomb[p, r]
-        for p in range(norb):
-            fields[i, norb + p] = -fields[i, p]
     return fields
 
 
 def column_energies(graph: StringGraph, spin: SpinIntegrals, strings: np.ndarray) -> ColumnEnergies:
     """A string has one term for each orbital in which it differs from the reference."""
-    shifted = graph.occupations[strings] - graph.reference
-    counts = np.count_nonzero(shifted, axis=1)
-    terms = np.full((counts.max(initial=0), len(strings)), 2 * graph.norb, np.int16)
-    column, p = np.nonzero(shifted)
-    terms[expand(counts)[1], column] = p + graph.norb * (shifted[column, p] < 0)
+    varying = varying_orbitals(graph)
+    differs = graph.occupations[strings] != graph.reference
+    most = np.count_nonzero(differs, axis=1).max(initial=0)
+    terms = np.full((most, len(strings)), len(varying), np.int16)
+    counts = np.zeros(len(strings), np.int64)
+    for field, p in enumerate(varying):
+        columns = np.flatnonzero(differs[:, p])
+        terms[counts[columns], columns] = field
+        counts[columns] += 1
     return ColumnEnergies(string_energies(spin, graph.words[strings]), terms)
 
 

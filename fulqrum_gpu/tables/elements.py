@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
-from fulqrum_gpu.tables.bits import below, flip, leaf, lowest, lowest_two, single
+from fulqrum_gpu.tables.bits import below, distance, flip, leaf, lowest, lowest_two, single
 
 
 class SpinIntegrals(NamedTuple):
@@ -67,12 +67,36 @@ def single_element(spin: SpinIntegrals, words: np.ndarray, i: int, j: int) -> fl
 
 
 @leaf
+def antisymmetrized(eri: np.ndarray, pair: np.ndarray, p: int, r: int, q: int, s: int) -> float:
+    """(pq|rs) - (ps|rq): up to its sign, the element of the double excitation qs -> pr."""
+    at = np.uint32  # which spares numba the test for a negative index
+    direct = eri[at(pair[at(p), at(q)]), at(pair[at(r), at(s)])]
+    return direct - eri[at(pair[at(p), at(s)]), at(pair[at(r), at(q)])]
+
+
+@leaf
+def double(bra_lo: int, bra_hi: int, ket_lo: int, ket_hi: int) -> tuple[int, int, int, int, int]:
+    """(p, r, q, s, sign) of the double excitation qs -> pr from the ket to the bra."""
+    lo, hi = bra_lo & ket_lo, bra_hi & ket_hi
+    p, r = lowest_two(bra_lo ^ lo, bra_hi ^ hi)
+    q, s = lowest_two(ket_lo ^ lo, ket_hi ^ hi)
+    odd = (below(lo, hi, p) + below(lo, hi, q) + below(lo, hi, r) + below(lo, hi, s)) & 1
+    return p, r, q, s, 1 - 2 * odd
+
+
+@leaf
 def double_element(spin: SpinIntegrals, words: np.ndarray, i: int, j: int) -> float:
     """<i| H_spin |j> for strings two excitations apart."""
-    _, eri, pair, _ = spin
-    lo, hi = words[i, 0] & words[j, 0], words[i, 1] & words[j, 1]
-    p, r = lowest_two(words[i, 0] ^ lo, words[i, 1] ^ hi)
-    q, s = lowest_two(words[j, 0] ^ lo, words[j, 1] ^ hi)
-    value = eri[pair[p, q], pair[r, s]] - eri[pair[p, s], pair[r, q]]
-    odd = (below(lo, hi, p) + below(lo, hi, q) + below(lo, hi, r) + below(lo, hi, s)) & 1
-    return -value if odd else value
+    p, r, q, s, sign = double(words[i, 0], words[i, 1], words[j, 0], words[j, 1])
+    return sign * antisymmetrized(spin.eri, spin.pair, p, r, q, s)
+
+
+@leaf
+def same_spin_element(spin: SpinIntegrals, words: np.ndarray, i: int, j: int) -> float:
+    """<i| H_spin |j> for strings at most two excitations apart."""
+    apart = distance(words, i, j)
+    if apart == 2:
+        return double_element(spin, words, i, j)
+    if apart == 1:
+        return single_element(spin, words, i, j)
+    return diagonal_element(spin, words[i, 0], words[i, 1])

@@ -2,6 +2,10 @@
 
 Two strings share a parent with one (two) electrons removed exactly when they are one (at most two)
 excitations apart, so hashing the parents finds every link without comparing all pairs.
+
+The parents are hashed in passes that stay in cache. Each orbital has a random code, and a string or
+a parent has the XOR of its orbitals' codes. A pass takes the parents of one code. For each choice
+of the orbitals removed, they come from the strings of one code, so no pass looks at the rest.
 """
 
 import math
@@ -9,11 +13,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fulqrum_gpu.tables.bits import compiled, flip, leaf, list_occupied
-from fulqrum_gpu.tables.workers import Workers, offsets
+from fulqrum_gpu.model.orbsym import string_irreps
+from fulqrum_gpu.tables.bits import compiled, flip, int64, leaf, lowest, popcount
+from fulqrum_gpu.tables.room import require_room
+from fulqrum_gpu.tables.workers import Workers, offsets, runs
 
-_PASS_ENTRIES = 1 << 17  # parents hashed in one pass: small enough to stay in cache
-_MOST_PASSES = 64  # each pass scans every parent
+_PASS_ENTRIES = 1 << 16  # parents hashed in one pass, at most about
+_PILOT = 64  # one pass in so many runs first, to show whether the families will fit
+_MEMBER_BYTES = 16  # while they are gathered
 
 
 class Families(NamedTuple):
@@ -21,22 +28,69 @@ class Families(NamedTuple):
 
     starts: np.ndarray  # family -> its first member
     members: np.ndarray  # member -> string
-    removed: np.ndarray  # member -> the orbitals removed, p + 128 q with p < q, or p alone
+    removed: np.ndarray  # member -> the orbitals removed, p + 128 q with p < q, or p = q for one
     string_starts: np.ndarray  # string -> its first entry of `of_string`
     of_string: np.ndarray  # the families that each string belongs to
+    relatives: np.ndarray  # string -> the other members of those families, with repeats
 
 
-def find_families(words: np.ndarray, nelec: int, order: int, workers: Workers) -> Families:
-    """Group the strings by their parents with `order` (1 or 2) electrons removed."""
-    total = len(words) * math.comb(nelec, order)
-    passes = min(_MOST_PASSES, 1 << (total // _PASS_ENTRIES).bit_length())
-    parts = workers.map(lambda part: _one_pass(words, order, part, passes), range(passes))
+class _ByCode(NamedTuple):
+    """The strings in the order of their codes."""
+
+    strings: np.ndarray  # place -> string
+    words: np.ndarray  # (places, 2)
+    starts: np.ndarray  # code -> its first place
+    holders: np.ndarray  # (norb, places / 64): a bit for each place whose string has the orbital
+    removals: np.ndarray  # (choices, 3): p, q, and the code of the orbitals removed
+
+
+def find_families(occupations: np.ndarray, order: int, workers: Workers) -> Families:
+    """Group strings, given as (strings, norb) of 0 and 1, by parents with `order` (1 or 2) less."""
+    total = len(occupations) * math.comb(int(occupations[0].sum()), order)
+    passes = 1 << (total // _PASS_ENTRIES).bit_length()
+    by_code = _by_code(occupations, order, passes)
+
+    def one_pass(code: int) -> tuple[np.ndarray, ...]:
+        keys = _shared_parents(by_code, code)
+        keys.sort()
+        family, string = np.divmod(keys >> 14, len(occupations))
+        return np.diff(runs(family)), string.astype(np.int32), (keys & 0x3FFF).astype(np.int16)
+
+    parts = workers.map(one_pass, range(passes // _PILOT))
+    expected = _PILOT * sum(len(members) for _, members, _ in parts)
+    require_room(_MEMBER_BYTES * expected, f"the links of {len(occupations):,} strings")
+    parts += workers.map(one_pass, range(passes // _PILOT, passes))
     sizes, members, removed = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+    del parts
     starts = offsets(sizes)
-    string_starts = offsets(np.bincount(members, minlength=len(words)))
-    of_string = np.empty(len(members), np.int32)
-    _invert(starts, members, string_starts.copy(), of_string)
-    return Families(starts, members, removed, string_starts, of_string)
+    return Families(starts, members, removed, *_invert(starts, members, len(occupations)))
+
+
+def _by_code(occupations: np.ndarray, order: int, passes: int) -> _ByCode:
+    norb = occupations.shape[1]
+    codes = np.random.default_rng(0).integers(np.full(norb, passes))
+    of_strings = string_irreps(occupations, codes)
+    strings = np.argsort(of_strings, kind="stable")
+    ordered = occupations[strings]
+    if order == 1:
+        removals = np.arange(norb), np.arange(norb), codes
+    else:
+        q, p = np.tril_indices(norb, -1)
+        removals = p, q, codes[p] ^ codes[q]
+    return _ByCode(
+        strings=strings,
+        words=_packed(ordered, 2),
+        starts=offsets(np.bincount(of_strings, minlength=passes)),
+        holders=_packed(np.ascontiguousarray(ordered.T), -(-len(strings) // 64)),
+        removals=np.stack(removals, axis=1),
+    )
+
+
+def _packed(bits: np.ndarray, words: int) -> np.ndarray:
+    """Each row of 0 and 1 as so many int64, lowest bit first."""
+    packed = np.zeros((len(bits), 8 * words), np.uint8)
+    packed[:, : -(-bits.shape[1] // 8)] = np.packbits(bits, axis=1, bitorder="little")
+    return packed.view("<i8")
 
 
 @leaf
@@ -46,63 +100,74 @@ def _hash(lo: int, hi: int) -> int:
     return mixed >> 24 & 0xFFFFFFFFFF
 
 
-@compiled
-def _scan(words: np.ndarray, order: int, part: int, passes: int, found: np.ndarray) -> int:
-    """Count this pass's (parent, string, removed) entries, and write those that fit."""
-    orbitals, count = np.empty(128, np.int64), 0
-    for i in range(len(words)):
-        n = list_occupied(words[i, 0], words[i, 1], orbitals)
-        for first in range(n):
-            lo, hi = flip(words[i, 0], words[i, 1], orbitals[first])
-            for second in range(first + order - 1, n if order == 2 else first + 1):
-                q = orbitals[second] if order == 2 else 0
-                parent = flip(lo, hi, q) if order == 2 else (lo, hi)
-                if _hash(parent[0], parent[1]) >> 34 & (passes - 1) == part:
-                    if count < len(found):
-                        found[count, 0], found[count, 1] = parent
-                        found[count, 2] = i << 14 | q << 7 | orbitals[first]
-                    count += 1
+@leaf
+def _scan(by_code: _ByCode, code: int, found: np.ndarray) -> int:
+    """Count the parents of this code; if there is room, write (low, high, string and removed)."""
+    strings, words, starts, holders, removals = by_code
+    count = 0
+    for k in range(len(removals)):
+        p, q, theirs = removals[k, 0], removals[k, 1], code ^ removals[k, 2]
+        first, stop = starts[theirs], starts[theirs + 1]
+        for word in range(first >> 6, (stop + 63) >> 6):
+            holding = holders[p, word] & holders[q, word]
+            if word == first >> 6:
+                holding &= -1 << (first & 63)
+            if word == stop >> 6:
+                holding &= ~(-1 << (stop & 63))
+            while holding and len(found):
+                place = 64 * word + lowest(holding, int64(0))
+                holding &= holding - 1
+                lo, hi = flip(words[place, 0], words[place, 1], p)
+                found[count, 0], found[count, 1] = flip(lo, hi, q) if p < q else (lo, hi)
+                found[count, 2] = strings[place] << 14 | q << 7 | p
+                count += 1
+            count += popcount(holding)
     return count
 
 
 @compiled
-def _one_pass(words: np.ndarray, order: int, part: int, passes: int) -> tuple[np.ndarray, ...]:
-    count = _scan(words, order, part, passes, np.empty((0, 3), np.int64))
+def _shared_parents(by_code: _ByCode, code: int) -> np.ndarray:
+    """(family x strings + string) << 14 | removed, for the members of one pass's families."""
+    count = _scan(by_code, code, np.empty((0, 3), np.int64))
     found = np.empty((count, 3), np.int64)
-    _scan(words, order, part, passes, found)
+    _scan(by_code, code, found)
     slots = 2
-    while slots < 2 * count:
+    while slots < 3 * count:
         slots *= 2
-    # An entry's head is the first entry with the same parent.
-    table, head = np.zeros(slots, np.int64), np.empty(count, np.int64)
-    size = np.zeros(count, np.int64)
+    # A family goes by its first entry. The table holds that plus 1, negated once it has a second.
+    table, keys = np.zeros(slots, np.int32), np.empty(count, np.int64)
+    step, kept = len(by_code.strings) << 14, 0
     for e in range(count):
         slot = _hash(found[e, 0], found[e, 1]) & (slots - 1)
-        while table[slot] and (
-            found[table[slot] - 1, 0] != found[e, 0] or found[table[slot] - 1, 1] != found[e, 1]
-        ):
+        head = abs(table[slot]) - 1
+        while head >= 0 and (found[head, 0] != found[e, 0] or found[head, 1] != found[e, 1]):
             slot = (slot + 1) & (slots - 1)
-        if table[slot] == 0:
+            head = abs(table[slot]) - 1
+        if head < 0:
             table[slot] = e + 1
-        head[e] = table[slot] - 1
-        size[head[e]] += 1
-    sizes, families, kept = np.empty(count, np.int32), 0, 0
-    members, removed = np.empty(count, np.int32), np.empty(count, np.int32)
-    for e in range(count):
-        if size[head[e]] > 1:
-            if head[e] == e:
-                table[e], sizes[families] = kept, size[e]
-                kept += size[e]
-                families += 1
-            place = table[head[e]]
-            table[head[e]] += 1
-            members[place], removed[place] = found[e, 2] >> 14, found[e, 2] & 0x3FFF
-    return sizes[:families].copy(), members[:kept].copy(), removed[:kept].copy()
+            continue
+        if table[slot] > 0:
+            table[slot] = -table[slot]
+            keys[kept] = head * step + found[head, 2]
+            kept += 1
+        keys[kept] = head * step + found[e, 2]
+        kept += 1
+    return keys[:kept]
 
 
 @compiled
-def _invert(starts: np.ndarray, members: np.ndarray, place: np.ndarray, out: np.ndarray) -> None:
+def _invert(starts: np.ndarray, members: np.ndarray, strings: int) -> tuple[np.ndarray, ...]:
+    """The last three fields of `Families`."""
+    place, relatives = np.zeros(strings + 2, np.int64), np.zeros(strings, np.int64)
+    for string in members:
+        place[string + 2] += 1
+    for string in range(strings):
+        place[string + 2] += place[string + 1]
+    of_string = np.empty(len(members), np.int32)
     for family in range(len(starts) - 1):
         for member in range(starts[family], starts[family + 1]):
-            out[place[members[member]]] = family
-            place[members[member]] += 1
+            string = members[member]
+            of_string[place[string + 1]] = family
+            place[string + 1] += 1
+            relatives[string] += starts[family + 1] - starts[family] - 1
+    return place[:-1], of_string, relatives

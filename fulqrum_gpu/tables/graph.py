@@ -1,6 +1,5 @@
 """Which strings of one spin are one or two excitations apart. No integrals enter here."""
 
-from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -8,21 +7,18 @@ import numpy as np
 import scipy.sparse
 
 from fulqrum_gpu.model.strings import StringSet
-from fulqrum_gpu.tables.bits import compiled, int64, single
+from fulqrum_gpu.tables.bits import int64, leaf, single
 from fulqrum_gpu.tables.families import Families, find_families
-from fulqrum_gpu.tables.workers import Workers, expand
+from fulqrum_gpu.tables.workers import Workers
 
 TILE = 16  # consecutive alpha strings that the mixed-spin kernels take at once
 
 
-class Links(NamedTuple):
-    """Elements <row| E_pq |other> = (-1)^odd; indices are places in the two lists of strings."""
+class PairUse(NamedTuple):
+    """Which orbital pairs the links of E' have."""
 
-    row: np.ndarray
-    other: np.ndarray
-    p: np.ndarray
-    q: np.ndarray
-    odd: np.ndarray
+    by_tile: np.ndarray  # how many distinct ones, with pq and qp as one
+    links: np.ndarray  # (norb, norb): the links of each E'_pq
 
 
 class StringGraph:
@@ -35,15 +31,17 @@ class StringGraph:
         self.occupations = strings.occupations().astype(np.int8)[order]
         #: 1 for the orbitals that most strings hold. E'_pp = E_pp - reference[p] has few links.
         self.reference = (2 * self.occupations.sum(axis=0) > len(strings)).astype(np.int8)
+        bits = np.packbits(np.pad(self.reference, (0, 128 - self.norb)), bitorder="little")
+        self.reference_words = bits.view("<i8")
         self._workers = workers
         # Holes give the same neighbours as electrons; take whichever has fewer parents.
         self._fewer = min(self.nelec, self.norb - self.nelec)
-        words = self.words
-        if self._fewer < self.nelec:
-            full = (1 << self.norb) - 1
-            words = words ^ np.array([full % 2**64, full >> 64], np.uint64).view(np.int64)
-        self.singles = find_families(words, self._fewer, 1, workers)
-        self.doubles = find_families(words, self._fewer, 2, workers)
+        counted = self.occupations if self._fewer == self.nelec else 1 - self.occupations
+        self.singles = find_families(counted, 1, workers)
+        self.doubles = find_families(counted, 2, workers)
+        #: For each string, how many are one excitation away, and how many exactly two.
+        self.single_counts = self.singles.relatives
+        self.double_counts = self.doubles.relatives - max(self._fewer - 1, 0) * self.single_counts
 
     def __len__(self) -> int:
         return len(self.words)
@@ -52,28 +50,30 @@ class StringGraph:
         """The families whose parents have `order` electrons removed, never holes."""
         if self._fewer == self.nelec:
             return self.singles if order == 1 else self.doubles
-        return find_families(self.words, self.nelec, order, self._workers)
+        return find_families(self.occupations, order, self._workers)
 
     @cached_property
-    def single_counts(self) -> np.ndarray:
-        """For each string, how many are one excitation away."""
-        return _relatives(self.singles)
-
-    @cached_property
-    def double_counts(self) -> np.ndarray:
-        """For each string, how many are exactly two excitations away."""
-        return _relatives(self.doubles) - max(self._fewer - 1, 0) * self.single_counts
-
-    @cached_property
-    def tile_pairs(self) -> tuple[np.ndarray, np.ndarray]:
-        """How many orbital pairs each tile's links use, and the (m, m) mask of all in use."""
+    def pair_use(self) -> PairUse:
+        """Counted over all strings."""
         shifted = self.occupations != self.reference
-        tiles = np.add.reduceat(shifted, np.arange(0, len(self), TILE), axis=0, dtype=np.int64)
-        counts = np.count_nonzero(tiles, axis=1)
-        last_tile = np.full((self.norb, self.norb), -1)
-        _count_pairs(self.words, self.singles, last_tile, counts)
-        used = last_tile >= 0
-        return counts, used | used.T | np.diag(shifted.any(axis=0))
+        tiles = np.logical_or.reduceat(shifted, np.arange(0, len(self), TILE), axis=0)
+        use = PairUse(np.count_nonzero(tiles, axis=1), np.diag(np.count_nonzero(shifted, axis=0)))
+        _count_pairs(self.words, self.singles, np.full((self.norb, self.norb), -1), use)
+        return use
+
+    @property
+    def plain_links(self) -> np.ndarray:
+        """(norb, norb): how many links each E_pq has."""
+        links = self.pair_use.links.copy()
+        shifted = links.diagonal()
+        np.fill_diagonal(links, np.where(self.reference, len(self) - shifted, shifted))
+        return links
+
+    @property
+    def nbytes(self) -> int:
+        """What it holds on the host."""
+        arrays = self.words, self.occupations, self.double_counts, *self.singles, *self.doubles
+        return sum(array.nbytes for array in arrays)
 
     def places(self, strings: np.ndarray) -> np.ndarray:
         """For every string, its place in the list `strings`, or -1."""
@@ -81,29 +81,9 @@ class StringGraph:
         places[strings] = np.arange(len(strings))
         return places
 
-    def links(self, rows: np.ndarray, others: np.ndarray, *, shifted: bool) -> Links:
-        """The links from the strings `others` to the strings `rows`.
-
-        The diagonal ones are those of E'_pp if `shifted`, else of E_pp.
-        """
-        places = self.places(others)
-        table = np.empty((5, int(self.single_counts[rows].sum())), np.int32)
-        count = _list_singles(self.words, self.singles, rows, places, table)
-        common = np.flatnonzero(places[rows] >= 0)
-        values = self.occupations[rows[common]]
-        values = values - self.reference if shifted else values
-        i, p = np.nonzero(values)
-        diagonal = [common[i], places[rows[common[i]]], p, p, values[i, p] < 0]
-        return Links(*np.concatenate([table[:, :count], diagonal], axis=1, dtype=np.int64))
-
-    def links_from(self, sources: np.ndarray, rows: np.ndarray, *, shifted: bool) -> Links:
-        """The same as `links(rows, sources)`, by source; quicker where the sources are few."""
-        back = self.links(sources, rows, shifted=shifted)
-        return Links(back.other, back.row, back.q, back.p, back.odd)
-
     def linked_ranges(self, cuts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Which pairs of ranges hold strings at most one, and at most two, excitations apart."""
-        owner = np.repeat(np.arange(len(cuts) - 1), np.diff(cuts))
+        owner = np.repeat(np.arange(len(cuts) - 1, dtype=np.int32), np.diff(cuts))
         linked, result = np.diag(np.diff(cuts) > 0), []
         for families in (self.singles, self.doubles):
             touches = scipy.sparse.csr_array(
@@ -117,42 +97,8 @@ class StringGraph:
         return result[0], result[1]
 
 
-def links_into_blocks(
-    graph: StringGraph, blocks: Sequence[np.ndarray], sources: np.ndarray, *, shifted: bool
-) -> Links:
-    """The links from `sources` to several lists of strings; a row is a place in its own list."""
-    links = graph.links_from(sources, np.concatenate(blocks), shifted=shifted)
-    places = expand(np.array([len(block) for block in blocks]))[1]
-    return links._replace(row=places[links.row])
-
-
-def _relatives(families: Families) -> np.ndarray:
-    total = np.concatenate([[0], np.cumsum(np.diff(families.starts)[families.of_string] - 1)])
-    return np.diff(total[families.string_starts])
-
-
-@compiled
-def _list_singles(
-    words: np.ndarray, singles: Families, rows: np.ndarray, places: np.ndarray, table: np.ndarray
-) -> int:
-    count = 0
-    for row in range(len(rows)):
-        i = int64(rows[row])
-        for entry in range(singles.string_starts[i], singles.string_starts[i + 1]):
-            family = singles.of_string[entry]
-            for member in range(singles.starts[family], singles.starts[family + 1]):
-                j = int64(singles.members[member])
-                if j != i and places[j] >= 0:
-                    table[0, count], table[1, count] = row, places[j]
-                    table[2, count], table[3, count], table[4, count] = single(words, i, j)
-                    count += 1
-    return count
-
-
-@compiled
-def _count_pairs(
-    words: np.ndarray, singles: Families, last_tile: np.ndarray, counts: np.ndarray
-) -> None:
+@leaf
+def _count_pairs(words: np.ndarray, singles: Families, last_tile: np.ndarray, use: PairUse) -> None:
     for i in range(len(words)):
         for entry in range(singles.string_starts[i], singles.string_starts[i + 1]):
             family = singles.of_string[entry]
@@ -160,6 +106,7 @@ def _count_pairs(
                 j = int64(singles.members[member])
                 if j != i:
                     p, q, _ = single(words, i, j)
+                    use.links[p, q] += 1
                     if last_tile[max(p, q), min(p, q)] != i // TILE:
                         last_tile[max(p, q), min(p, q)] = i // TILE
-                        counts[i // TILE] += 1
+                        use.by_tile[i // TILE] += 1

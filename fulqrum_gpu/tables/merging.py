@@ -6,8 +6,11 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from fulqrum_gpu.tables.bits import compiled, leaf
+from fulqrum_gpu.tables.pieces import Pieces
+from fulqrum_gpu.tables.workers import Workers, cut_runs, runs
 
 Lists = tuple[np.ndarray, np.ndarray]  # starts, members
+_MERGED_AT_ONCE = 2048  # blocks, by one thread
 
 
 class PanelCosts(NamedTuple):
@@ -18,20 +21,78 @@ class PanelCosts(NamedTuple):
     element: float
 
 
-def merge_blocks(
-    rows: csr_array, sources: csr_array, most_rows: int, costs: PanelCosts
+def merged_blocks(
+    pieces: Pieces,
+    block: np.ndarray,
+    n_sources: int,
+    most_rows: int,
+    costs: PanelCosts,
+    workers: Workers,
 ) -> np.ndarray:
-    """For each block, the one whose panel it joins. Both matrices have a row for each block.
+    """For each block, the one whose panel it joins; `block` is that of each piece.
 
-    The tallest block left starts a panel. That takes in, one by one, the block which then saves the
-    largest share of its own cost, for as long as one fits and saves anything.
+    Of some neighbouring blocks, the tallest one left starts a panel. That takes in, one by one, the
+    block which then saves the largest share of its own cost, for as long as one fits and saves
+    anything.
     """
-    lists = [
-        (matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32, copy=False))
-        for matrix in (rows, rows.tocsc(), sources, sources.tocsc())
-    ]
-    seeds = np.argsort(-np.diff(rows.indptr), kind="stable")
-    return _merge(lists[0], lists[1], lists[2], lists[3], seeds, most_rows, costs)
+    order = len(block) - 1 - np.argsort(block[::-1], kind="stable")
+    firsts = runs(block[order])
+    joins = np.empty(len(firsts) - 1, np.int64)
+    _, starts, counts = cut_runs(np.array([0, len(joins)]), _MERGED_AT_ONCE, 1)
+
+    def merge(turns: range) -> None:
+        numbers = np.full(n_sources, -1, np.int32)
+        for turn in turns:
+            start, stop = starts[turn], starts[turn] + counts[turn]
+            mine = order[firsts[start] : firsts[stop]]
+            bounds = firsts[start : stop + 1] - firsts[start]
+            rows = bounds, np.unique(pieces.row[mine], return_inverse=True)[1].astype(np.int32)
+            sources = _sources(pieces, mine, bounds, numbers)
+            seeds = np.argsort(-np.diff(bounds), kind="stable")
+            lists = rows, _inverse(rows), sources, _inverse(sources)
+            joins[start:stop] = start + _merge(*lists, seeds, most_rows, costs)
+
+    workers.map(merge, workers.split(range(len(starts))))
+    return joins
+
+
+def _inverse(lists: Lists) -> Lists:
+    """For each member, the lists that have it."""
+    starts, members = lists
+    shape = len(starts) - 1, members.max() + 1
+    pattern = np.ones(len(members), bool), members, starts.astype(np.int32)
+    inverse = csr_array(pattern, shape).tocsc()
+    return inverse.indptr.astype(np.int64), inverse.indices.astype(np.int32, copy=False)
+
+
+@compiled
+def _sources(pieces: Pieces, mine: np.ndarray, bounds: np.ndarray, numbers: np.ndarray) -> Lists:
+    """The distinct sources of each block, numbered from 0 as they are met.
+
+    Block b has the pieces mine[bounds[b]:bounds[b + 1]]. `numbers` must be -1 and is left so.
+    """
+    starts = np.zeros(len(bounds), np.int64)
+    most = 0
+    for piece in mine:
+        most += pieces.length[piece]
+    members = np.empty(most, np.int32)
+    met, last_block = np.empty(len(numbers), np.int32), np.empty(len(numbers), np.int32)
+    count = n_met = 0
+    for block in range(len(bounds) - 1):
+        for piece in mine[bounds[block] : bounds[block + 1]]:
+            start = pieces.start[piece]
+            for column in pieces.columns[start : start + pieces.length[piece]]:
+                if numbers[column] < 0:
+                    numbers[column], met[n_met], last_block[n_met] = n_met, column, -1
+                    n_met += 1
+                if last_block[numbers[column]] != block:
+                    last_block[numbers[column]] = block
+                    members[count] = numbers[column]
+                    count += 1
+        starts[block + 1] = count
+    for column in met[:n_met]:
+        numbers[column] = -1
+    return starts, members[:count]
 
 
 @leaf

@@ -8,41 +8,50 @@ clique that contains them.
 
 Balls suit strings that are few excitations of many electrons. Elsewhere they take elements from the
 other cliques without emptying them, so a row uses balls only if that leaves it far fewer pieces.
+
+Pieces say where the nonzero elements are, in 4 bytes each. Their values are formed in the panels.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from fulqrum_gpu.tables.bits import compiled, distance, flip, int64, leaf, lowest_two, single
-from fulqrum_gpu.tables.elements import (
-    SpinIntegrals,
-    diagonal_element,
-    double_element,
-    single_element,
-)
+from fulqrum_gpu.tables.bits import compiled, distance, int64, leaf, lowest_two, single
+from fulqrum_gpu.tables.elements import SpinIntegrals, antisymmetrized, single_element
 from fulqrum_gpu.tables.families import Families
 from fulqrum_gpu.tables.graph import StringGraph
-from fulqrum_gpu.tables.workers import Workers, offsets
+from fulqrum_gpu.tables.room import Spool
+from fulqrum_gpu.tables.workers import Workers, batches, offsets
 
 # A piece costs one atomic addition a column, so a shorter one is cheaper left over.
-_LEAST_PIECE = 4
+LEAST_PIECE = 4
 # A clique is named, within a row, by the two orbitals that turn the row's string into its parent
 # or centre.
 _LEFT_OVER = 0
 _WITHOUT_BALLS, _WITH_BALLS = 2, 6  # cliques that a double excitation can go to
 _BALLS_SHARE = 0.7  # of a row's pieces: balls must leave fewer than this
+_BATCH_ELEMENTS, _BATCH_ROWS = 1 << 18, 256  # about the most that a thread cuts in one go
 
 
 class Pieces(NamedTuple):
-    """Runs of `columns` and `values` that belong to one row and one clique."""
+    """Runs of `columns` that belong to one row and one clique, by ascending row."""
 
-    parent: np.ndarray  # (n, 2) words of the clique's parent
-    in_clique: np.ndarray  # False for a row's left-over elements
     row: np.ndarray
-    starts: np.ndarray
+    clique: np.ndarray  # its name within the row
+    start: np.ndarray
+    length: np.ndarray
     columns: np.ndarray
-    values: np.ndarray
+
+    @property
+    def in_clique(self) -> np.ndarray:
+        """False for a row's left-over elements."""
+        return self.clique != _LEFT_OVER
+
+    def parents(self, words: np.ndarray, word: int) -> np.ndarray:
+        """The low (0) or high (1) word of each clique's parent; `words` are the rows', (n, 2)."""
+        bit = np.zeros((2, 64), np.int64)
+        bit[word] = 1 << np.arange(64)
+        return words[self.row, word] ^ bit.take(self.clique & 127) ^ bit.take(self.clique >> 7)
 
 
 def row_pieces(
@@ -53,20 +62,22 @@ def row_pieces(
     sources: np.ndarray,
     workers: Workers,
 ) -> Pieces:
-    """The nonzero elements <row| H_spin |source>, indexed by place in the two lists."""
-    most = graph.single_counts + graph.double_counts + 1
+    """Where <row| H_spin |source> is not zero, by place in the two lists."""
+    most = graph.single_counts[rows] + graph.double_counts[rows] + 1
+    strings = graph.words, graph.singles, graph.doubles, spin, sectors
     places = graph.places(sources)
+    spool = Spool("the same-spin elements")
 
-    def build(part: np.ndarray) -> tuple[np.ndarray, ...]:
-        sizes = (int(most[part].sum()), int(most[part].max()))
-        families = graph.singles, graph.doubles
-        return _cut_rows(graph.words, *families, spin, sectors, part, places, sizes)
+    def cut(batch: slice) -> tuple[np.ndarray, np.ndarray]:
+        sizes = int(most[batch].sum()), int(most[batch].max())
+        table, columns = _cut_rows(*strings, rows[batch], places, sizes)
+        table[:, 0] += batch.start
+        return table, spool.append(columns) + offsets(table[:, 2])[:-1]
 
-    step = 256
-    parts = workers.map(build, [rows[i : i + step] for i in range(0, len(rows), step)])
-    table, columns, values = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
-    row, starts = graph.places(rows)[table[:, 3]].astype(np.int64), offsets(table[:, 4])
-    return Pieces(table[:, :2], table[:, 2] != _LEFT_OVER, row, starts, columns, values)
+    weights = np.maximum(most, _BATCH_ELEMENTS // _BATCH_ROWS)
+    tables, starts = zip(*workers.map(cut, batches(weights, _BATCH_ELEMENTS)), strict=True)
+    row, clique, length = (np.concatenate([table[:, k] for table in tables]) for k in range(3))
+    return Pieces(row, clique, np.concatenate(starts), length, spool.array())
 
 
 @leaf
@@ -91,7 +102,7 @@ def _share_out(found: np.ndarray, choices: int, fill: np.ndarray) -> float:
         fill[found[e, 1]] += 1
     pieces = 0.0
     for e in range(len(found)):
-        pieces += min(fill[found[e, 1]], _LEAST_PIECE) / _LEAST_PIECE
+        pieces += min(fill[found[e, 1]], LEAST_PIECE) / LEAST_PIECE
         fill[found[e, 1]] = 0
     return pieces
 
@@ -106,34 +117,32 @@ def _list_row(
     i: int,
     places: np.ndarray,
     found: np.ndarray,
-    values: np.ndarray,
     fill: np.ndarray,
 ) -> int:
-    """Write row i as (column, clique) and values; `fill` must be zero and is left so."""
+    """Write row i as (column, clique); `fill` must be zero and is left so."""
     n = 0
     for entry in range(doubles.string_starts[i], doubles.string_starts[i + 1]):
         family = doubles.of_string[entry]
         for member in range(doubles.starts[family], doubles.starts[family + 1]):
             j = int64(doubles.members[member])
             if places[j] >= 0 and sectors[j] == sectors[i] and distance(words, i, j) == 2:
-                values[n] = double_element(spin, words, i, j)
-                if values[n] != 0.0:
-                    p, q = lowest_two(words[i, 0] & ~words[j, 0], words[i, 1] & ~words[j, 1])
-                    r, s = lowest_two(words[j, 0] & ~words[i, 0], words[j, 1] & ~words[i, 1])
+                p, q = lowest_two(words[i, 0] & ~words[j, 0], words[i, 1] & ~words[j, 1])
+                r, s = lowest_two(words[j, 0] & ~words[i, 0], words[j, 1] & ~words[i, 1])
+                if antisymmetrized(spin.eri, spin.pair, p, q, r, s) != 0.0:
                     found[n, 0], found[n, 2], found[n, 3] = j, q << 7 | p, s << 7 | r
                     found[n, 4], found[n, 5] = p << 7 | r, p << 7 | s
                     found[n, 6], found[n, 7] = q << 7 | r, q << 7 | s
                     n += 1
     fullest, overall, n_doubles = np.zeros(128, np.int64), _LEFT_OVER, n
-    with_balls = _share_out(found[:n], _WITH_BALLS, fill)
+    with_balls = _share_out(found[:n], int64(_WITH_BALLS), fill)
     in_balls = found[:n, 1].copy()
-    use_balls = with_balls < _BALLS_SHARE * _share_out(found[:n], _WITHOUT_BALLS, fill)
+    use_balls = with_balls < _BALLS_SHARE * _share_out(found[:n], int64(_WITHOUT_BALLS), fill)
     for e in range(n_doubles):
         if use_balls:
             found[e, 1] = in_balls[e]
         fill[found[e, 1]] += 1
     for e in range(n_doubles):
-        clique = found[e, 1]
+        clique = int64(found[e, 1])
         for p in (clique & 127, clique >> 7):
             if fill[clique] > fill[fullest[p]]:
                 fullest[p] = clique
@@ -143,16 +152,14 @@ def _list_row(
         family = singles.of_string[entry]
         for member in range(singles.starts[family], singles.starts[family + 1]):
             j = int64(singles.members[member])
-            if j != i and places[j] >= 0 and sectors[j] == sectors[i]:
-                values[n] = single_element(spin, words, i, j)
-                if values[n] != 0.0:
-                    p, q, _ = single(words, i, j)
-                    found[n, 0] = j
-                    found[n, 1] = fullest[p if fill[fullest[p]] >= fill[fullest[q]] else q]
-                    n += 1
+            allowed = j != i and places[j] >= 0 and sectors[j] == sectors[i]
+            if allowed and single_element(spin, words, i, j) != 0.0:
+                p, q, _ = single(words, i, j)
+                found[n, 0] = j
+                found[n, 1] = fullest[p if fill[fullest[p]] >= fill[fullest[q]] else q]
+                n += 1
     if places[i] >= 0:
         found[n, 0], found[n, 1] = i, overall
-        values[n] = diagonal_element(spin, words[i, 0], words[i, 1])
         n += 1
     for e in range(n_doubles):
         fill[found[e, 1]] = 0
@@ -169,34 +176,32 @@ def _cut_rows(
     rows: np.ndarray,
     places: np.ndarray,
     sizes: tuple[int, int],
-) -> tuple[np.ndarray, ...]:
-    """Pieces as rows of (parent low, parent high, clique, row, length), with their elements."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """Pieces as rows of (place in `rows`, clique, length), and their columns one after another."""
     total, longest = sizes
-    columns, values = np.empty(total, np.int32), np.empty(total)
-    table = np.empty((total // _LEAST_PIECE + len(rows), 5), np.int64)
-    found, row_values = np.empty((longest, 2 + _WITH_BALLS), np.int64), np.empty(longest)
-    fill, place = np.zeros(1 << 14, np.int64), np.zeros(1 << 14, np.int64)
+    columns = np.empty(total, np.int32)
+    table = np.empty((total // LEAST_PIECE + len(rows), 3), np.int32)
+    found = np.empty((longest, 2 + _WITH_BALLS), np.uint32)
+    fill, place = np.zeros(1 << 14, np.int32), np.empty(1 << 14, np.int32)
     pieces = elements = 0
-    for i in rows:
-        n = _list_row(words, singles, doubles, spin, sectors, i, places, found, row_values, fill)
+    for row in range(len(rows)):
+        n = _list_row(words, singles, doubles, spin, sectors, rows[row], places, found, fill)
         for e in range(n):
             fill[found[e, 1]] += 1
         for e in range(n):
             clique = found[e, 1]
-            if clique != _LEFT_OVER and fill[clique] < _LEAST_PIECE:
+            if clique != _LEFT_OVER and fill[clique] < LEAST_PIECE:
                 fill[clique] -= 1
                 fill[_LEFT_OVER] += 1
                 found[e, 1] = _LEFT_OVER
         for e in range(n):
             clique = found[e, 1]
             if fill[clique]:
-                lo, hi = flip(words[i, 0], words[i, 1], clique & 127)
-                table[pieces, 0], table[pieces, 1] = flip(lo, hi, clique >> 7)
-                table[pieces, 2], table[pieces, 3], table[pieces, 4] = clique, i, fill[clique]
+                table[pieces, 0], table[pieces, 1], table[pieces, 2] = row, clique, fill[clique]
                 pieces += 1
                 place[clique] = elements
                 elements += fill[clique]
                 fill[clique] = 0
-            columns[place[clique]], values[place[clique]] = places[found[e, 0]], row_values[e]
+            columns[place[clique]] = places[found[e, 0]]
             place[clique] += 1
-    return table[:pieces].copy(), columns[:elements].copy(), values[:elements].copy()
+    return table[:pieces].copy(), columns[:elements]

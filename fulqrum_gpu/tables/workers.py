@@ -15,7 +15,7 @@ from fulqrum_gpu import interrupts
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
-_TASKS = 3  # tables built at once; each has large temporaries
+TASKS = 3  # tables built at once
 
 
 class Workers:
@@ -37,7 +37,7 @@ class Workers:
 
     def _make_pools(self) -> None:
         self._pool = ThreadPoolExecutor(self.count, "fulqrum_gpu")
-        self._aside = ThreadPoolExecutor(_TASKS, "fulqrum_gpu")
+        self._aside = ThreadPoolExecutor(TASKS, "fulqrum_gpu")
 
     def begin(self, work: Callable[[], _Result]) -> Callable[[], _Result]:
         """Start `work` in the background, if there are threads; call the answer for its result."""
@@ -116,7 +116,9 @@ def limiting_blas(threads: int) -> AbstractContextManager[object]:
 
 def offsets(counts: np.ndarray) -> np.ndarray:
     """0 followed by the running sum."""
-    return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
+    sums = np.zeros(len(counts) + 1, np.int64)
+    np.add.accumulate(counts, dtype=np.int64, out=sums[1:])
+    return sums
 
 
 def runs(*keys: np.ndarray) -> np.ndarray:
@@ -146,6 +148,12 @@ def cut_runs(starts: np.ndarray, most: int, unit: int) -> tuple[np.ndarray, ...]
     first = part * units[run] // parts[run] * unit
     last = np.minimum((part + 1) * units[run] // parts[run] * unit, sizes[run])
     return run, starts[run] + first, last - first
+
+
+def batches(weights: np.ndarray, most: int) -> list[slice]:
+    """Consecutive items in batches, which but for their last item weigh less than `most`."""
+    starts = runs(offsets(weights)[:-1] // most).tolist()
+    return list(map(slice, starts, starts[1:]))
 
 
 def int32_rows(*columns: np.ndarray) -> np.ndarray:

@@ -16,6 +16,7 @@ from fulqrum_gpu.model.strings import as_string_set
 from fulqrum_gpu.tables import families
 from fulqrum_gpu.tables.elements import fold_reference
 from fulqrum_gpu.tables.graph import StringGraph
+from fulqrum_gpu.tables.links import link_batches
 from fulqrum_gpu.tables.panels import build_panels
 from fulqrum_gpu.tables.symmetry import find_irreps
 from fulqrum_gpu.tables.workers import Workers
@@ -38,7 +39,8 @@ def test_links_and_counts(seed, monkeypatch):
     np.testing.assert_array_equal(graph.double_counts, (apart == 2).sum(axis=1))
 
     rows, others = np.arange(2, len(strings)), np.arange(1, len(strings) - 2, 2)
-    links = np.transpose(graph.links(rows, others, shifted=False)).tolist()
+    batches = link_batches(graph, rows, others, np.ones((norb, norb), bool), shifted=False)
+    links = [link for batch in batches for link in np.transpose(batch).tolist()]
     assert len(set(map(tuple, links))) == len(links)
     block = apart[np.ix_(rows, others)]
     assert len(links) == (block == 1).sum() + graph.nelec * (block == 0).sum()
