@@ -24,7 +24,7 @@ COMMAND = f"""
 import os, sys
 from fulqrum_gpu.cli.main import main
 {SAY_PID}
-sys.argv[1:] = "solve --fcidump fcidump.txt --alpha-dets alpha.txt --nroots 8 -r 1e-30".split() + [
+sys.argv[1:] = "solve --fcidump fcidump.txt --alpha-dets alpha.txt --nroots 40 -r 1e-11".split() + [
     "--checkpoint", sys.argv[1], "--checkpoint-interval", "0", "--device", sys.argv[2]]
 sys.exit(main())
 """
@@ -59,6 +59,8 @@ def interrupt(code: str, args: argparse.Namespace, rng: random.Random) -> tuple[
         pids = [int(job.stdout.readline()) for _ in range(args.ranks)]
         time.sleep(rng.uniform(0.01, args.within))
         began = time.monotonic()
+        if job.poll() is not None:
+            raise RuntimeError(f"the job ended before its interrupt:\n{job.communicate()[1]}")
         os.kill(rng.choice(pids), signal.SIGINT)
         try:
             errors = job.communicate(timeout=LIMIT_SECONDS)[1]
