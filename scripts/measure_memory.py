@@ -101,16 +101,21 @@ def measure_solve(case: str, threads: int, device: str) -> dict[str, float]:
     }
 
 
-def set_up_seconds(norb: int, nelec: int, count: int, device: str) -> float:
-    """The least CPU time of five set-ups on random alpha strings, against three beta strings."""
-    hamiltonian, strings = problem(f"random:{norb},{nelec},{count}")
+def set_up_seconds(norb: int, nelec: int, device: str) -> np.ndarray:
+    """The CPU time of a set-up on 20,000 and on 200,000 random alpha strings, with 3 beta strings.
+
+    Ten small set-ups take turns with one large one, so that other load slows both alike.
+    """
     options = {"comm": LocalComm(), "device": device, "build_threads": 1}
-    times = []
-    for _ in range(5):
+
+    def mean_time(hamiltonian: MolecularHamiltonian, strings: StringSet, repeats: int) -> float:
         began = time.process_time()
-        TileGPUResidentHamiltonian(hamiltonian, strings, first(strings, "3"), **options).close()
-        times.append(time.process_time() - began)
-    return min(times)
+        for _ in range(repeats):
+            TileGPUResidentHamiltonian(hamiltonian, strings, first(strings, "3"), **options).close()
+        return (time.process_time() - began) / repeats
+
+    few, many = (problem(f"random:{norb},{nelec},{count}") for count in (20_000, 200_000))
+    return np.min([(mean_time(*few, 10), mean_time(*many, 1)) for _ in range(3)], axis=0)
 
 
 def report_memory(cases: list[str], thread_counts: list[int], device: str) -> None:
@@ -131,7 +136,7 @@ def report_memory(cases: list[str], thread_counts: list[int], device: str) -> No
 def report_growth(device: str) -> None:
     print("| Orbitals, electrons | 20,000 strings, s | 200,000 strings, s | Factor |")
     for norb, nelec in ((40, 20), (60, 15), (100, 30)):
-        few, many = (set_up_seconds(norb, nelec, count, device) for count in (20_000, 200_000))
+        few, many = set_up_seconds(norb, nelec, device)
         print(f"| {norb}, {nelec} | {few:.2f} | {many:.2f} | {many / few:.1f} |", flush=True)
 
 

@@ -40,8 +40,8 @@ class _ByCode(NamedTuple):
     strings: np.ndarray  # place -> string
     words: np.ndarray  # (places, 2)
     starts: np.ndarray  # code -> its first place
-    holders: np.ndarray  # (norb, places / 64): a bit for each place whose string has the orbital
-    removals: np.ndarray  # (choices, 3): p, q, and the code of the orbitals removed
+    holders: np.ndarray  # (places / 64, norb): a bit for each place whose string has the orbital
+    removals: np.ndarray  # (choices, 3): p, q, and the code of the orbitals removed, ascending
 
 
 def find_families(occupations: np.ndarray, order: int, workers: Workers) -> Families:
@@ -51,7 +51,7 @@ def find_families(occupations: np.ndarray, order: int, workers: Workers) -> Fami
     by_code = _by_code(occupations, order, passes)
 
     def one_pass(code: int) -> tuple[np.ndarray, ...]:
-        keys = _shared_parents(by_code, code)
+        keys = _shared_parents(by_code, code, total // passes * 5 // 4)
         keys.sort()
         family, string = np.divmod(keys >> 14, len(occupations))
         return np.diff(runs(family)), string.astype(np.int32), (keys & 0x3FFF).astype(np.int16)
@@ -81,8 +81,8 @@ def _by_code(occupations: np.ndarray, order: int, passes: int) -> _ByCode:
         strings=strings,
         words=_packed(ordered, 2),
         starts=offsets(np.bincount(of_strings, minlength=passes)),
-        holders=_packed(np.ascontiguousarray(ordered.T), -(-len(strings) // 64)),
-        removals=np.stack(removals, axis=1),
+        holders=_packed(np.ascontiguousarray(ordered.T), -(-len(strings) // 64)).T.copy(),
+        removals=np.stack(removals, axis=1)[np.argsort(removals[2], kind="stable")],
     )
 
 
@@ -102,37 +102,42 @@ def _hash(lo: int, hi: int) -> int:
 
 @leaf
 def _scan(by_code: _ByCode, code: int, found: np.ndarray) -> int:
-    """Count the parents of this code; if there is room, write (low, high, string and removed)."""
-    strings, words, starts, holders, removals = by_code
+    """Count the parents of this code, and write those that fit: low, high, place and removed."""
+    _, words, starts, holders, removals = by_code
     count = 0
     for k in range(len(removals)):
         p, q, theirs = removals[k, 0], removals[k, 1], code ^ removals[k, 2]
         first, stop = starts[theirs], starts[theirs + 1]
         for word in range(first >> 6, (stop + 63) >> 6):
-            holding = holders[p, word] & holders[q, word]
+            holding = holders[word, p] & holders[word, q]
             if word == first >> 6:
                 holding &= -1 << (first & 63)
             if word == stop >> 6:
                 holding &= ~(-1 << (stop & 63))
-            while holding and len(found):
+            while holding and count < len(found):
                 place = 64 * word + lowest(holding, int64(0))
                 holding &= holding - 1
                 lo, hi = flip(words[place, 0], words[place, 1], p)
                 found[count, 0], found[count, 1] = flip(lo, hi, q) if p < q else (lo, hi)
-                found[count, 2] = strings[place] << 14 | q << 7 | p
+                found[count, 2] = place << 14 | q << 7 | p
                 count += 1
             count += popcount(holding)
     return count
 
 
 @compiled
-def _shared_parents(by_code: _ByCode, code: int) -> np.ndarray:
-    """(family x strings + string) << 14 | removed, for the members of one pass's families."""
-    count = _scan(by_code, code, np.empty((0, 3), np.int64))
-    found = np.empty((count, 3), np.int64)
-    _scan(by_code, code, found)
+def _shared_parents(by_code: _ByCode, code: int, room: int) -> np.ndarray:
+    """(family x strings + string) << 14 | removed, for the members of one pass's families.
+
+    It is quicker if the pass has no more than `room` parents.
+    """
+    found = np.empty((room, 3), np.int64)
+    count = _scan(by_code, code, found)
+    if count > room:
+        found = np.empty((count, 3), np.int64)
+        _scan(by_code, code, found)
     slots = 2
-    while slots < 3 * count:
+    while slots < 6 * count:  # a collision costs a mispredicted branch
         slots *= 2
     # A family goes by its first entry. The table holds that plus 1, negated once it has a second.
     table, keys = np.zeros(slots, np.int32), np.empty(count, np.int64)
@@ -152,6 +157,9 @@ def _shared_parents(by_code: _ByCode, code: int) -> np.ndarray:
             kept += 1
         keys[kept] = head * step + found[e, 2]
         kept += 1
+    for k in range(kept):
+        place = keys[k] % step >> 14
+        keys[k] += (by_code.strings[place] - place) << 14
     return keys[:kept]
 
 
