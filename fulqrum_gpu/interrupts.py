@@ -61,7 +61,10 @@ class _Watchdog:
 
 
 class _Handler:
-    """Of SIGINT, in place of Python's own."""
+    """Of SIGINT, in place of Python's own.
+
+    It defers only while it is installed: else an interrupt could cut `begin` or `end` short.
+    """
 
     def __init__(self) -> None:
         self.deferring = False
@@ -84,8 +87,8 @@ class _Handler:
             return False
         if signal.getsignal(signal.SIGINT) not in (signal.default_int_handler, self):
             return False
-        self.deferring = True
         signal.signal(signal.SIGINT, self)
+        self.deferring = True
         if self.watchdog is not None:
             self.watchdog.on()
         return True
@@ -94,10 +97,9 @@ class _Handler:
         """Whether an interrupt was noted. With a watchdog it stays, to know of unshared ones."""
         if self.watchdog is not None:
             self.watchdog.off()
-        elif signal.getsignal(signal.SIGINT) is self:
+        noted, self.noted_at, self.deferring = self.noted_at is not None, None, False
+        if self.watchdog is None and signal.getsignal(signal.SIGINT) is self:
             signal.signal(signal.SIGINT, signal.default_int_handler)
-        self.deferring = False
-        noted, self.noted_at = self.noted_at is not None, None
         return noted
 
     def forget_parent(self) -> None:

@@ -13,7 +13,7 @@ from fulqrum_gpu.methods.iteration import Iteration
 from fulqrum_gpu.methods.penalty import Tally
 from fulqrum_gpu.methods.problem import Problem, pose
 from fulqrum_gpu.methods.progress import Progress, catching_signals
-from fulqrum_gpu.methods.pspace import solve_pspaces
+from fulqrum_gpu.methods.pspace import dense_bytes, solve_pspaces
 from fulqrum_gpu.methods.sector import Sector
 from fulqrum_gpu.methods.settings import Settings
 from fulqrum_gpu.methods.start import complete_starts
@@ -98,8 +98,7 @@ def lowest_states(
         "alpha_beta_symmetry": packing,
         "amplitudes_held": iteration.longest,
         "amplitudes_by_rank": runtime.team.gather(max(state.storage.size for state in states)),
-        "predicted_bytes": operator.memory(choice.vectors + problem.spare_vectors),
-        "predicted_host_bytes": operator.host_bytes(choice.vectors + problem.spare_vectors),
+        **_predictions(problem, operator, sectors, choice),
         "seconds": {**seconds, "products": tally.seconds},
         "iterations": progress.history,
         "searches": iteration.searches,
@@ -193,6 +192,23 @@ def _start(problem: Problem, sectors: list[Sector], guess: Guess | None) -> bool
     all_taken = sum(sector.count for sector in sectors) == settings.nroots
     complete_starts(sectors, settings.nroots)
     return foreign or not (all_taken and guess.converged_to(settings.tol))
+
+
+def _predictions(
+    problem: Problem, operator: Operator, sectors: list[Sector], choice: Choice
+) -> dict[str, object]:
+    """This rank's peaks. The dense solves on the host are over before the vectors are made."""
+    vectors = choice.vectors + problem.spare_vectors
+    on_device, on_host = operator.memory(vectors), operator.host_bytes(vectors)
+    runtime = operator.source.runtime
+    sizes = {s.key.irrep: len(s.spectrum.values) * (2 if s.key.sign else 1) for s in sectors}
+    dense = dense_bytes(problem, sizes.values())
+    if runtime.team.rank:  # it only receives the eigenvectors
+        dense = sum(sector.spectrum.vectors.nbytes for sector in sectors)
+    if runtime.device.name == "cpu":
+        dense = max(0, dense - on_device["vectors"])
+        on_device["scratch"] += dense
+    return {"predicted_bytes": on_device, "predicted_host_bytes": on_host + dense}
 
 
 def _log_choices(operator: Operator, problem: Problem, choice: Choice) -> None:

@@ -3,6 +3,7 @@
 Its eigenvectors are the start of a solve, and it makes the preconditioner exact where that matters.
 """
 
+import math
 from collections.abc import Collection, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -25,7 +26,7 @@ from fulqrum_gpu.tables.workers import limiting_blas
 SIZE = 500
 _LEAST_GAP = 0.01  # in the preconditioner's denominators, as a share of the P-space's spectrum
 _THREADED_SIZE = 1000  # below it BLAS threads gain nothing, and may wait on each other
-_MANY_ROOTS = 25  # here a solver's dense steps take half of its time, on a small space
+_MANY_ROOTS = 30  # here a solver's dense steps take half of its time, on a small space
 
 
 def too_small_to_iterate(dimension: int, nroots: int) -> bool:
@@ -81,8 +82,9 @@ def _sizes(problem: Problem) -> dict[int, int]:
     """How many determinants each irrep's P-space has."""
     nroots = problem.settings.nroots
     irreps = list(dict.fromkeys(key.irrep for key in problem.sectors))
+    room = available_host_bytes()
     wholes = {irrep: problem.subspace.pattern(irrep, None).dimension for irrep in irreps}
-    if _dense_is_cheaper(problem) and _dense_bytes(wholes.values()) <= available_host_bytes() / 2:
+    if _dense_is_cheaper(problem) and dense_bytes(problem, wholes.values()) <= room / 2:
         return wholes
     few = len(irreps) == 1 or problem.subspace.dimension <= SIZE
     sizes = dict.fromkeys(irreps, max(SIZE if few else SIZE // 2, 4 * nroots))
@@ -90,25 +92,30 @@ def _sizes(problem: Problem) -> dict[int, int]:
         if problem.subspace.dimension <= size or too_small_to_iterate(wholes[irrep] // 2, nroots):
             sizes[irrep] = wholes[irrep]
     if (most := max(sizes.values())) > SIZE:
-        require_host_bytes(_dense_bytes(sizes.values()), f"a dense solve on {most} determinants")
+        needed = dense_bytes(problem, sizes.values())
+        require_host_bytes(needed, f"a dense solve on {most} determinants")
     return sizes
 
 
 def _dense_is_cheaper(problem: Problem) -> bool:
     """Whether diagonalising every sector whole costs less than iterating for the roots.
 
-    In units of a dense solve's n^3, each further root takes about as long as one P-space does. With
-    many roots, the solver's own dense steps come to outweigh that.
+    In units of a dense solve's n^3, each further root takes about as long as one P-space does, for
+    five digits. With many roots, the solver's own dense steps come to outweigh that.
     """
-    nroots = problem.settings.nroots
-    iterating = SIZE**3 * (nroots - 1) * (1 + (nroots / _MANY_ROOTS) ** 2)
+    nroots, digits = problem.settings.nroots, max(1.0, -math.log10(problem.settings.tol))
+    iterating = SIZE**3 * (nroots - 1) * (1 + (nroots / _MANY_ROOTS) ** 2) * digits / 5
     dense = sum(dimension**3 for dimension in problem.sectors.values())
     return problem.settings.solver == "auto" and dense <= iterating
 
 
-def _dense_bytes(sizes: Collection[int]) -> int:
-    """The eigenvectors of all irreps, and the work on the largest."""
-    return DOUBLE.itemsize * (sum(size**2 for size in sizes) + 5 * max(sizes) ** 2)
+def dense_bytes(problem: Problem, sizes: Collection[int]) -> int:
+    """Rank 0's peak for P-spaces of so many determinants, one for each irrep."""
+    packed = problem.largest.sign is not None
+    *others, largest = sorted(size**2 for size in sizes)
+    # In matrices of that size: H with S^2, or H with LAPACK's copy, work and eigenvectors.
+    matrices = max(4 if problem.penalty else 2, 2.75 if packed else 5)
+    return int(DOUBLE.itemsize * (matrices * largest + sum(others) / (2 if packed else 1)))
 
 
 def _spectra(

@@ -95,6 +95,12 @@ def abort_on_lone_errors() -> None:
 
     def at_exit() -> None:
         if interrupts.unshared() and _running_mpi():
+            print(
+                "fulqrum_gpu: this rank leaves after an interrupt; unless the others do too, the "
+                f"job is ended in {_INTERRUPT_SECONDS} s",
+                file=sys.stderr,
+                flush=True,
+            )
             signal.signal(signal.SIGALRM, signal.SIG_DFL)
             signal.alarm(_INTERRUPT_SECONDS)
 

@@ -128,6 +128,8 @@ class Team:
         """Raise on every rank if any of the named values differs between ranks."""
         every = self.gather(facts)
         for rank, theirs in enumerate(every):
+            if theirs.keys() != every[0].keys():
+                raise ValueError(f"ranks 0 and {rank} made different calls; all must make the same")
             for name, value in every[0].items():
                 if theirs[name] != value:
                     raise ValueError(

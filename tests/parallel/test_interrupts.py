@@ -1,5 +1,6 @@
 """Signals, in Python and at the command."""
 
+import itertools
 import os
 import signal
 import subprocess
@@ -49,6 +50,34 @@ def test_a_signal_inside_a_compiled_function_is_a_keyboard_interrupt(monkeypatch
     with pytest.raises(KeyboardInterrupt):
         read_fcidump(WATER / "fcidump.txt")
     assert seen == ["call", None]
+
+
+def test_an_interrupt_while_the_handler_changes_leaves_it_working():
+    def interrupt_at(moment):
+        events = itertools.count()
+
+        def profile(*_):
+            if next(events) == moment:
+                sys.setprofile(None)
+                signal.raise_signal(signal.SIGINT)
+
+        sys.setprofile(profile)
+        with interrupts.deferred():
+            pass
+        sys.setprofile(None)
+
+    for moment in itertools.count():
+        try:
+            interrupt_at(moment)
+            break
+        except KeyboardInterrupt:
+            pass
+        with pytest.raises(KeyboardInterrupt), interrupts.deferred():
+            assert not interrupts.noted()
+            signal.raise_signal(signal.SIGINT)
+            reached = moment
+        assert reached == moment
+    assert moment > 20
 
 
 def test_a_second_interrupt_does_not_wait(monkeypatch):

@@ -56,7 +56,7 @@ def test_an_interrupt_on_one_rank_is_raised_on_all(launch):
 @pytest.mark.parametrize("case", ["held in C", "uncaught", "caught"])
 def test_an_interrupt_that_cannot_be_shared_ends_the_job(launch, case):
     done = launch(2, "interrupt_program.py", case, timeout=100)
-    cause = {"held in C": "interrupted", "uncaught": "KeyboardInterrupt", "caught": "Alarm"}[case]
+    cause = {"held in C": "interrupted", "uncaught": "KeyboardInterrupt", "caught": "leaves"}[case]
     assert "survived" not in done.stdout and cause in done.stderr, done.stderr
 
 

@@ -99,6 +99,7 @@ def test_many_roots_of_a_small_space_are_solved_densely(device, monkeypatch):
     expected = np.linalg.eigvalsh(problem.dense())[:60]
     for result in on_ranks(2, lambda comm: solved(problem, comm, nroots=60, device=device)):
         assert (result.solver, result.matvecs) == ("direct", 60)
+        assert result.run_record["predicted_host_bytes"] > 8 * problem.size**2
         np.testing.assert_allclose(result.energies, expected, rtol=0, atol=1e-11)
     assert solved(problem, nroots=3, device=device).solver != "direct"
     monkeypatch.setattr(pspace, "SIZE", 150)

@@ -249,6 +249,8 @@ def test_ranks_must_agree_on_paths_and_roots(tmp_path):
             result.save(tmp_path / str(comm.rank))
         with pytest.raises(ValueError, match="different roots"):
             result.occupancies(comm.rank)
+        with pytest.raises(ValueError, match="different calls"):
+            result.save(tmp_path / "s") if comm.rank else result.occupancies()
 
     on_ranks(2, check)
     assert not list(tmp_path.iterdir())
