@@ -1,5 +1,6 @@
 """Real MPI and NCCL ranks on this host."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -67,7 +68,9 @@ def test_a_forked_child_gets_an_answer_or_an_error(mpirun, device, ranks):
 
 
 @pytest.mark.parametrize(("device", "backend"), ROUTES)
-def test_fifty_cycles_leak_nothing(launch):
+def test_fifty_cycles_leak_nothing(launch, device):
+    if device == "gpu" and "PYTEST_XDIST_WORKER" in os.environ:
+        pytest.skip("it measures the card's free memory, so it must run alone")
     done = launch(2, "cycles_program.py", 50)
     assert done.returncode == 0 and "nothing leaked" in done.stdout, done.stderr
 
