@@ -29,8 +29,9 @@ sys.argv[1:] = "solve --fcidump fcidump.txt --alpha-dets alpha.txt --nroots 40 -
 sys.exit(main())
 """
 PROGRAM = f"""
-import os, sys
-import fulqrum_gpu
+import os, sys, traceback
+# In one write, or the ranks' tracebacks would be mixed within lines.
+sys.excepthook = lambda *error: os.write(2, "".join(traceback.format_exception(*error)).encode())
 from fulqrum_gpu import load_result, read_fcidump, read_strings, solve
 {SAY_PID}
 while True:
