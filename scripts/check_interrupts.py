@@ -30,8 +30,10 @@ sys.exit(main())
 """
 PROGRAM = f"""
 import os, sys, traceback
-# In one write, or the ranks' tracebacks would be mixed within lines.
-sys.excepthook = lambda *error: os.write(2, "".join(traceback.format_exception(*error)).encode())
+def report(kind, *error):  # briefly and in one write, or the launcher mixes the ranks' lines
+    frames = 0 if kind is KeyboardInterrupt else None
+    os.write(2, "".join(traceback.format_exception(kind, *error, limit=frames)).encode())
+sys.excepthook = report
 from fulqrum_gpu import load_result, read_fcidump, read_strings, solve
 {SAY_PID}
 while True:
