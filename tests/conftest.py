@@ -1,6 +1,7 @@
 import functools
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -27,6 +28,8 @@ os.environ["PYTHONPATH"] = os.pathsep.join(
 )
 # Taken before MPI starts in this process, which can add variables that confuse a launcher.
 ENVIRONMENT = dict(os.environ)
+# A shell starts its background jobs with SIGINT ignored.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @functools.cache
