@@ -21,10 +21,9 @@ WATER = Path(__file__).parents[2] / "examples" / "water"
 
 @pytest.fixture(autouse=True)
 def pythons_own_handler():
-    """A shell's background job starts with SIGINT ignored, and so would its children."""
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    """Every test must leave it installed."""
     yield
-    assert signal.signal(signal.SIGINT, previous) is signal.default_int_handler
+    assert signal.signal(signal.SIGINT, signal.default_int_handler) is signal.default_int_handler
 
 
 def test_a_signal_inside_a_compiled_function_is_a_keyboard_interrupt(monkeypatch):
