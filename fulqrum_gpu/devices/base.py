@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from types import ModuleType
-from typing import Literal, TypeAlias, TypeVar, cast
+from typing import TYPE_CHECKING, Literal, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -19,6 +19,9 @@ from fulqrum_gpu.tables.mixed import Couplings, Items, MixedShape, Tiles
 from fulqrum_gpu.tables.moves import Moves, Rows
 from fulqrum_gpu.tables.observables import LabelGroups, LabelLists, Overlaps, RowLinks
 from fulqrum_gpu.tables.panels import Panels
+
+if TYPE_CHECKING:
+    from fulqrum_gpu.devices.short import Short
 
 #: A NumPy array, or a CuPy one, of which only what the two have in common is used.
 Array: TypeAlias = np.ndarray
@@ -161,6 +164,7 @@ class Device(ABC):
     lanes: Lanes
     vectors: VectorKernels
     terms: dict[np.dtype, TermKernels]  # by the type of the vectors that they take
+    short: "Short | None" = None  # None if it has no cheap products
 
     @abstractmethod
     def activate(self) -> AbstractContextManager[object]:
