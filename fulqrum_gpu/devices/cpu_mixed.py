@@ -61,10 +61,10 @@ def _list_links(tiles: Tiles, first: int, last: int) -> tuple[np.ndarray, np.nda
 
 
 @compiled
-def _zero_factors(labels: int) -> np.ndarray:
-    """Eight for each label, which fill one cache line."""
-    room = np.zeros((labels + 1) * LANES)
-    return room[-room.ctypes.data // 8 % LANES :]
+def _zero_factors(labels: int, like: np.ndarray) -> np.ndarray:
+    """Eight for each label, which lie in one cache line."""
+    room = np.zeros((labels + 1) * LANES, like.dtype)
+    return room[-room.ctypes.data // room.itemsize % LANES :]
 
 
 @leaf
@@ -83,7 +83,7 @@ def _add_link(total: Vector, link: int, signed: np.ndarray, factors: np.ndarray)
 def _sums(
     links: np.ndarray, start: int, stop: int, signed: np.ndarray, factors: np.ndarray
 ) -> tuple[Vector, ...]:
-    s0 = s1 = s2 = s3 = zero()
+    s0 = s1 = s2 = s3 = zero(factors)
     while start < stop:
         s0 = _add_link(s0, links[np.uint64(start)], signed, factors)
         s1 = _add_link(s1, links[np.uint64(start + 1)], signed, factors)
@@ -153,8 +153,8 @@ def mixed(
     heads, link_rows, term_starts, terms = items
     starts, links = _list_links(tiles, start // TILE, (stop + TILE - 1) // TILE)
     row_at, lengths = np.zeros(LANES, np.int64), np.empty(LANES, np.int64)
-    factors = _zero_factors(couplings.most_labels)
-    signed, loaded = np.zeros(2 * width + 1), -1
+    factors = _zero_factors(couplings.most_labels, y)
+    signed, loaded = np.zeros(2 * width + 1, y.dtype), -1
     for item in range(len(heads)):
         row, the_pass, first, n_links = heads[item]
         column, n_labels = couplings.passes[the_pass]
@@ -210,7 +210,7 @@ def mixed_density(
     stop: int,
 ) -> None:
     """The alpha labels [start, stop); `width` is that of the ket."""
-    factors, signed = _zero_factors(rows.longest), np.zeros(2 * width + 1)
+    factors, signed = _zero_factors(rows.longest, bra), np.zeros(2 * width + 1)
     for item in range(len(beta.heads)):
         source, first, n_links = beta.heads[item]
         _load_signed(ket[0][source * ket[1] :], signed)

@@ -42,7 +42,7 @@ def _square(
     stride: int,
 ) -> None:
     """Add to 8 columns of `sums` the product of a tile of 8 `rows` of a panel with n sources."""
-    s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = zero()
+    s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = zero(sums)
     for k in range(n):
         v, at = load(strip, source_at[k] + column), factor_at[k] + 64 * tile
         s0 = fma(v, spread(fragments, at), s0)
@@ -79,7 +79,8 @@ def same_spin(
     """The columns [start, stop); `heights` are those of x and y."""
     heads, rows, orders, fragments, _ = panels
     stride = _strip_width(stop - start)
-    strip, sums = np.empty(heights[0] * stride), np.empty(heights[1] * stride)
+    strip = np.empty(heights[0] * stride, fragments.dtype)
+    sums = np.empty(heights[1] * stride, fragments.dtype)
     most = heads[:, 1].max()
     source_at, factor_at = np.empty(most, np.int64), np.empty(most, np.int64)
     for left in range(start, stop, STRIP):
@@ -100,6 +101,20 @@ def same_spin(
         for row in range(heights[1]):
             for c in range(width):
                 y[0][np.uint64(row * y[1] + left + c)] += sums[row * stride + c]
+
+
+@leaf
+def clear_diagonal(panels: Panels, own_sources: np.ndarray, start: int, stop: int) -> None:
+    """In the panels [start, stop), zero the element of each row and own_sources[row]."""
+    heads, rows, orders, fragments, _ = panels
+    for panel in range(start, stop):
+        first, n, tiles = 8 * heads[panel, 0], heads[panel, 1], heads[panel, 2]
+        for slot in range(8 * tiles):
+            own = own_sources[rows[panel, slot]] if rows[panel, slot] >= 0 else -1
+            for k in range(n):
+                if orders[first + k, 0] == own:
+                    fragment = heads[panel, 3] + (k >> 3) * tiles + (slot >> 3)
+                    fragments[64 * fragment + 8 * (slot & 7) + (k & 7)] = 0.0
 
 
 @leaf
@@ -149,7 +164,7 @@ def overlaps(
             for i in range(heads[square, 0], heads[square, 0] + heads[square, 1]):
                 for j in range(max(i + 1, heads[square, 2]), heads[square, 2] + heads[square, 3]):
                     top, bottom = members[i, 0] - bra_start, members[j, 0] - ket_start
-                    sums, total = zero(), 0.0
+                    sums, total = zero(bras), 0.0
                     for c in range(0, stride, LANES):
                         sums = fma(
                             load(bras, top * stride + c), load(kets, bottom * stride + c), sums

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from fulqrum_gpu.devices.cpu_terms import Matrix
 from fulqrum_gpu.devices.simd import LANES, fma, lane, load, zero
-from fulqrum_gpu.tables.bits import compiled
+from fulqrum_gpu.tables.bits import compiled, leaf
 from fulqrum_gpu.tables.diagonal import Diagonal, diagonal_row
 from fulqrum_gpu.tables.moves import Rows
 
@@ -11,40 +12,42 @@ _BATCH = 1024  # elements of each vector that stay in cache together
 
 
 @compiled
-def dots(vectors: np.ndarray, other: np.ndarray, start: int, stop: int) -> np.ndarray:
-    totals, flat = np.zeros(len(vectors)), vectors.reshape(-1)
+def dots(vectors: Matrix, count: int, other: np.ndarray, start: int, stop: int) -> np.ndarray:
+    """A batch is summed in the vectors' type, and the batches in FP64."""
+    totals, (flat, stride) = np.zeros(count), vectors
     for first in range(start, stop, _BATCH):
         last = min(stop, first + _BATCH)
         whole = last - (last - first) % LANES
-        for i in range(len(vectors)):
-            sums, total = zero(), 0.0
+        for i in range(count):
+            sums, total = zero(other), 0.0
             for e in range(first, whole, LANES):
-                sums = fma(load(flat, i * len(other) + e), load(other, e), sums)
+                sums = fma(load(flat, i * stride + e), load(other, e), sums)
             for c in range(LANES):
                 total += lane(sums, c)
             for e in range(whole, last):
-                total += vectors[i, e] * other[e]
+                total += flat[i * stride + e] * other[e]
             totals[i] += total
     return totals
 
 
 @compiled
 def combine(
-    weights: np.ndarray, vectors: np.ndarray, out: np.ndarray, keep: float, start: int, stop: int
+    weights: np.ndarray, vectors: Matrix, out: Matrix, keep: float, start: int, stop: int
 ) -> None:
-    sums = np.empty((len(out), _BATCH))
+    """`weights` has the vectors' type. What has the weight 0 is not read."""
+    sums = np.empty((len(weights), _BATCH), weights.dtype)
     for first in range(start, stop, _BATCH):
         n = min(_BATCH, stop - first)
-        for j in range(len(out)):
-            total, old = sums[j], out[j, first:]
+        for j in range(len(weights)):
+            total, old = sums[j], out[0][j * out[1] + first :]
             for e in range(n):
                 total[e] = keep * old[e] if keep != 0.0 else 0.0
-            for i in range(len(vectors)):
-                weight, vector = weights[j, i], vectors[i, first:]
-                for e in range(n):
+            for i in range(weights.shape[1]):
+                weight, vector = weights[j, i], vectors[0][i * vectors[1] + first :]
+                for e in range(n if weight != 0.0 else 0):
                     total[e] += weight * vector[e]
-        for j in range(len(out)):
-            total, new = sums[j], out[j, first:]
+        for j in range(len(weights)):
+            total, new = sums[j], out[0][j * out[1] + first :]
             for e in range(n):
                 new[e] = total[e]
 
@@ -117,3 +120,72 @@ def noise(
             bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
             bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
             out[rows.starts[row] + a] = np.int64(bits >> np.uint64(11)) / 2.0**52 - 1.0
+
+
+@leaf
+def convert(
+    factor: float,
+    x: np.ndarray,
+    rows: Rows,
+    out: np.ndarray,
+    out_rows: Rows,
+    add: bool,
+    start: int,
+    stop: int,
+) -> None:
+    """out = factor x, or +=, between vectors of two types."""
+    for row in range(start, stop):
+        source, target = x[rows.starts[row] :], out[out_rows.starts[row] :]
+        for a in range(rows.lengths[row]):
+            target[a] = target[a] + factor * source[a] if add else factor * source[a]
+
+
+@compiled
+def write_diagonal(
+    diagonal: Diagonal,
+    rows: Rows,
+    shift: float,
+    factor: float,
+    out: np.ndarray,
+    start: int,
+    stop: int,
+) -> None:
+    entries = np.empty(len(diagonal.columns))
+    for row in range(start, stop):
+        target, length = out[rows.starts[row] :], rows.lengths[row]
+        diagonal_row(diagonal, row, entries[:length])
+        for a in range(length):
+            target[a] = factor * (entries[a] - shift)
+
+
+@leaf
+def add_diagonal(
+    d: np.ndarray,
+    shift: np.float32,
+    slack: np.float32,
+    x: np.ndarray,
+    y: np.ndarray,
+    start: int,
+    stop: int,
+) -> None:
+    d, x, y = d[start:stop], x[start:stop], y[start:stop]
+    for e in range(len(d)):
+        entry = d[e] - shift
+        value = y[e] + (entry - slack * abs(entry)) * x[e]
+        y[e] = value if abs(entry) < np.inf else np.float32(0.0)
+
+
+@leaf
+def divide(
+    d: np.ndarray,
+    shift: np.float32,
+    least: np.float32,
+    factor: np.float32,
+    x: np.ndarray,
+    out: np.ndarray,
+    start: int,
+    stop: int,
+) -> None:
+    d, x, out = d[start:stop], x[start:stop], out[start:stop]
+    for e in range(len(d)):
+        out[e] = factor * x[e] / max(abs(d[e] - shift), least)

@@ -1,4 +1,4 @@
-"""Vectors of eight doubles for numba, which LLVM maps to whatever registers the CPU has.
+"""Vectors of eight numbers for numba, which LLVM maps to whatever registers the CPU has.
 
 Indices are not checked, and negative ones do not wrap.
 """
@@ -17,25 +17,26 @@ from numba.extending import intrinsic, models, register_model
 from fulqrum_gpu.tables.bits import leaf
 
 LANES = 8
-#: Eight doubles, which exist only inside compiled functions.
+#: Eight numbers of an array's type, which exist only inside compiled functions.
 Vector = NewType("Vector", object)
 #: The signature of an intrinsic, and what generates its code.
 Lowering = tuple[Signature, Callable[..., ir.Value]]
-_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
+_INT32 = ir.IntType(32)
 
 
 class _VectorType(types.Type):
-    def __init__(self) -> None:
-        super().__init__("fulqrum_vector")
+    def __init__(self, dtype: types.Float) -> None:
+        super().__init__(f"fulqrum_vector({dtype})")
+        self.dtype = dtype
+        self.llvm = ir.VectorType(
+            ir.DoubleType() if dtype.bitwidth == 64 else ir.FloatType(), LANES
+        )
 
 
 @register_model(_VectorType)
 class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: object, vector_type: types.Type) -> None:
-        super().__init__(manager, vector_type, _VECTOR)
-
-
-_vector = _VectorType()
+    def __init__(self, manager: object, vector: _VectorType) -> None:
+        super().__init__(manager, vector, vector.llvm)
 
 
 def _address(
@@ -49,48 +50,55 @@ def _address(
     return builder.bitcast(builder.gep(data, [args[1]]), pointee.as_pointer())
 
 
-def _zero(typing_context: Context) -> Lowering:
-    return _vector(), lambda *_: ir.Constant(_VECTOR, [0.0] * LANES)
+def _zero(typing_context: Context, array: types.Array) -> Lowering:
+    vector = _VectorType(array.dtype)
+    return vector(array), lambda *_: vector.llvm(None)
 
 
-def _load(typing_context: Context, array: types.Type, index: types.Type) -> Lowering:
+def _load(typing_context: Context, array: types.Array, index: types.Type) -> Lowering:
+    vector = _VectorType(array.dtype)
+
     def generate(
         context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]
     ) -> ir.Value:
-        return builder.load(_address(context, builder, signature, args, _VECTOR), align=8)
+        return builder.load(_address(context, builder, signature, args, vector.llvm), align=4)
 
-    return _vector(array, types.int64), generate
+    return vector(array, types.int64), generate
 
 
-def _spread(typing_context: Context, array: types.Type, index: types.Type) -> Lowering:
+def _spread(typing_context: Context, array: types.Array, index: types.Type) -> Lowering:
+    vector = _VectorType(array.dtype)
+
     def generate(
         context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]
     ) -> ir.Value:
-        value = builder.load(_address(context, builder, signature, args, ir.DoubleType()))
-        first = builder.insert_element(ir.Constant(_VECTOR, None), value, ir.IntType(32)(0))
-        lanes = ir.Constant(ir.VectorType(ir.IntType(32), LANES), None)
+        value = builder.load(_address(context, builder, signature, args, vector.llvm.element))
+        first = builder.insert_element(ir.Constant(vector.llvm, None), value, _INT32(0))
+        lanes = ir.Constant(ir.VectorType(_INT32, LANES), None)
         return builder.shuffle_vector(first, first, lanes)
 
-    return _vector(array, types.int64), generate
+    return vector(array, types.int64), generate
 
 
 def _add_to(
-    typing_context: Context, array: types.Type, index: types.Type, value: types.Type
+    typing_context: Context, array: types.Array, index: types.Type, value: types.Type
 ) -> Lowering:
+    vector = _VectorType(array.dtype)
+
     def generate(
         context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]
     ) -> ir.Value:
-        address = _address(context, builder, signature, args, _VECTOR)
-        builder.store(builder.fadd(builder.load(address, align=8), args[2]), address, align=8)
+        address = _address(context, builder, signature, args, vector.llvm)
+        builder.store(builder.fadd(builder.load(address, align=4), args[2]), address, align=4)
 
-    return types.void(array, types.int64, _vector), generate
+    return types.void(array, types.int64, vector), generate
 
 
 def _transposed(typing_context: Context, rows: types.Type) -> Lowering:
     def generate(
         context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]
     ) -> ir.Value:
-        old, lanes = cgutils.unpack_tuple(builder, args[0]), ir.VectorType(ir.IntType(32), LANES)
+        old, lanes = cgutils.unpack_tuple(builder, args[0]), ir.VectorType(_INT32, LANES)
         for bit in (1, 2, 4):  # exchange this bit of the row's number with that of the lane's
             old = [
                 builder.shuffle_vector(
@@ -105,22 +113,23 @@ def _transposed(typing_context: Context, rows: types.Type) -> Lowering:
     return rows(rows), generate
 
 
-def _fma(typing_context: Context, a: types.Type, b: types.Type, c: types.Type) -> Lowering:
+def _fma(typing_context: Context, vector: _VectorType, b: types.Type, c: types.Type) -> Lowering:
     def generate(
         context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]
     ) -> ir.Value:
-        kind = ir.FunctionType(_VECTOR, [_VECTOR] * 3)
-        name = f"llvm.fmuladd.v{LANES}f64"
+        kind = ir.FunctionType(vector.llvm, [vector.llvm] * 3)
+        name = f"llvm.fmuladd.v{LANES}f{vector.dtype.bitwidth}"
         return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
 
-    return _vector(_vector, _vector, _vector), generate
+    return vector(vector, vector, vector), generate
 
 
-def _lane(typing_context: Context, value: types.Type, index: types.Type) -> Lowering:
-    return types.float64(_vector, types.int64), lambda _, b, __, args: b.extract_element(*args)
+def _lane(typing_context: Context, vector: _VectorType, index: types.Type) -> Lowering:
+    return vector.dtype(vector, types.int64), lambda _, b, __, args: b.extract_element(*args)
 
 
-zero: Callable[[], Vector] = intrinsic(_zero)
+#: zeros of the array's type
+zero: Callable[[np.ndarray], Vector] = intrinsic(_zero)
 #: array[index : index + 8]
 load: Callable[[np.ndarray, int], Vector] = intrinsic(_load)
 #: array[index] in every lane
