@@ -14,6 +14,7 @@ from fulqrum_gpu.model.orbsym import SYMMETRY_THRESHOLD
 BACKENDS = ("auto", "nccl", "host_mpi", "cuda_mpi", "inproc")
 EXCHANGES = ("auto", "panel", "ring", "two_level")
 KERNELS = ("auto", "sm90", "sm80", "fma")
+PRECISIONS = ("auto", "mixed", "double")
 DEVICES = ("auto", "gpu", "cpu")
 
 
@@ -31,6 +32,7 @@ _VARIABLES: dict[str, tuple[str, Callable[[str], Any]]] = {
     "FQ_HBM_FREE_FRACTION": ("memory_fraction", float),
     "FQ_KERNELS": ("kernels", str.lower),
     "FQ_SYMMETRY_THRESHOLD": ("symmetry_threshold", float),
+    "FQ_PRECISION": ("precision", str.lower),
 }
 
 
@@ -48,6 +50,7 @@ class GpuConfig:
         symmetry_threshold: integrals up to this size do not count against a spatial symmetry, and
             are dropped if one forbids them. The default is a tenth of the accuracy that products
             are held to; with 0, only exact zeros are skipped.
+        precision: of a solve: auto, mixed or double. An operator's own products are always FP64.
     """
 
     backend: str = "auto"
@@ -57,11 +60,13 @@ class GpuConfig:
     memory_fraction: float = 0.95
     kernels: str = "auto"
     symmetry_threshold: float = SYMMETRY_THRESHOLD
+    precision: str = "auto"
 
     def __post_init__(self) -> None:
         require_choice("backend", self.backend, BACKENDS)
         require_choice("exchange", self.exchange, EXCHANGES)
         require_choice("kernels", self.kernels, KERNELS)
+        require_choice("precision", self.precision, PRECISIONS)
         require_count("build_threads", self.build_threads, 0)
         require_number("memory_fraction", self.memory_fraction, 0, 1, open_low=True)
         require_number("symmetry_threshold", self.symmetry_threshold, 0, 1e-6, open_low=False)

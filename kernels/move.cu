@@ -8,23 +8,6 @@
 constexpr int SQUARE = 32;
 constexpr int WARPS = 4, EACH = SQUARE / WARPS;
 
-// The k-th string of an axis lies in run (k + skip) >> shift.
-struct Axis { i64 size, skip, shift; };
-struct Numbering { i64 first, gap; };  // gives it the number first + k + run * gap
-// With a row stride of 0, row r begins at starts[offset + r].
-struct Side { Numbering rows, columns; i64 offset, row_stride, column_stride; };
-struct Rectangle {
-    i64 first_square;
-    Axis rows, columns;
-    Numbering row_strings, column_strings;
-    i64 reach;  // only elements with column string - row string < reach are moved
-    Side source, target;
-};
-
-__device__ __forceinline__ int number(const Axis& axis, const Numbering& numbering, int k) {
-    return (int)numbering.first + k + ((k + (int)axis.skip) >> (int)axis.shift) * (int)numbering.gap;
-}
-
 // Calls body(e, i, j, address, on the diagonal) for this thread's elements [i, j] of a square.
 template <bool LANES_DOWN, class Body>
 __device__ __forceinline__ void visit(const Rectangle& r, const Side& side, const i64* starts,
@@ -48,12 +31,7 @@ move(const Rectangle* __restrict__ rectangles, const double2* __restrict__ facto
      const i64* __restrict__ starts, const double* __restrict__ source, double* __restrict__ target,
      int adding) {
     __shared__ double square[SQUARE][SQUARE + 1];
-    int low = 0;
-    for (int high = count; high - low > 1;) {
-        const int middle = (low + high) / 2;
-        if (rectangles[middle].first_square <= blockIdx.x) low = middle;
-        else high = middle;
-    }
+    const int low = find_rectangle(rectangles, count);
     const Rectangle& r = rectangles[low];
     const double2 factor = factors[low];
     const unsigned across = ((unsigned)r.columns.size + SQUARE - 1) / SQUARE;

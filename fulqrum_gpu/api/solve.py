@@ -39,6 +39,7 @@ def solve(
     orbsym: Sequence[int] | np.ndarray | None = None,
     max_matvecs: int | None = None,
     solver: str = "auto",
+    precision: str = "auto",
     guess: Result | FolderPath | None = None,
     checkpoint: FolderPath | None = None,
     checkpoint_interval: float | None = None,
@@ -61,6 +62,8 @@ def solve(
             break it. By default `hamiltonian.orbsym`, else the labels found from the integrals.
         max_matvecs: a cap on the products; the check of each root by one is always made.
         solver: auto, primme or davidson.
+        precision: "mixed" finds corrections with cheap products, "double" uses FP64 throughout, and
+            "auto" takes the faster. Energies and residuals always come from FP64 products.
         guess: an earlier result or the path of a saved one, on any strings and integrals.
         checkpoint: a folder to resume from if it exists, and to write at intervals, on SIGUSR1, on
             SIGTERM (which then raises SystemExit) and at the end.
@@ -76,6 +79,7 @@ def solve(
         orbsym=orbsym,
         max_matvecs=max_matvecs,
         solver=solver,
+        precision=precision,
         checkpoint_interval=checkpoint_interval,
     )
     strings = alpha_strs, beta_strs

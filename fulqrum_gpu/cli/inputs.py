@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fulqrum_gpu.config import BACKENDS, DEVICES, EXCHANGES, KERNELS, GpuConfig
+from fulqrum_gpu.config import BACKENDS, DEVICES, EXCHANGES, KERNELS, PRECISIONS, GpuConfig
 from fulqrum_gpu.formats.counts import read_counts, strings_from_counts
 from fulqrum_gpu.formats.fcidump import read_fcidump
 from fulqrum_gpu.formats.strings import read_strings
@@ -78,6 +78,11 @@ def _irrep(text: str) -> int | tuple[str, str]:
         f"expected a number as in the file's ORBSYM, or a determinant as two bit strings "
         f"ALPHA,BETA, not {text!r}"
     )
+
+
+def add_precision_argument(group: argparse._ArgumentGroup) -> None:
+    text = "mixed finds corrections with cheap products (default: the faster)"
+    group.add_argument("--precision", choices=PRECISIONS, default="auto", help=text)
 
 
 def add_irrep_argument(group: argparse._ArgumentGroup) -> None:

@@ -18,6 +18,10 @@ from fulqrum_gpu.methods.settings import SOLVERS, Settings
 from fulqrum_gpu.parallel.team import Communicator, Team
 
 NOT_CONVERGED = 3
+_RECORDED = (
+    *("solver", "device", "ranks", "amplitudes_held"),
+    *("precision", "exact_products", "cheap_products"),
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-r", "--residual-norm", type=float, default=1e-5, metavar="R", help="default: 1e-5")
     inputs.add_state_arguments(group)
     add("--spin-shift", type=float, default=0.1, metavar="X", help="of its penalty (default: 0.1)")
-    add("--solver", choices=SOLVERS, default="auto", help="default: PRIMME where its basis fits")
+    add("--solver", choices=SOLVERS, default="auto", help="default: the fastest that fits")
+    inputs.add_precision_argument(group)
     add("--gpu-eigsh", type=int, choices=(0, 1), help="keep the basis on the host (0) or GPU (1)")
     add("--max-matvecs", type=inputs.positive, metavar="N", help="stop after N products")
     add("--guess", metavar="PATH", help="start from saved states, on any strings")
@@ -63,6 +68,7 @@ def _run(args: argparse.Namespace, comm: Communicator, team: Team) -> int:
         irrep=inputs.irrep_from(args, given),
         max_matvecs=args.max_matvecs,
         solver=args.solver,
+        precision=args.precision,
         checkpoint_interval=args.checkpoint_interval,
         gpu_basis=None if args.gpu_eigsh is None else bool(args.gpu_eigsh),
     )
@@ -95,7 +101,7 @@ def _as_json(result: Result, first_label: int, seconds: float) -> str:
             "dimension": record["dimension"],
             "matvecs": result.matvecs,
             "seconds": seconds,
-            **{name: record[name] for name in ("solver", "device", "ranks", "amplitudes_held")},
+            **{name: record[name] for name in _RECORDED},
         }
     )
 

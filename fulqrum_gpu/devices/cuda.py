@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fulqrum_gpu.devices.base import DOUBLE, Array, Device, Lane, Lanes, Mark, is_cupy
-from fulqrum_gpu.devices.cuda_kernels import FORMS, best_form
+from fulqrum_gpu.devices.cuda_kernels import FORMS, best_form, short_form
 from fulqrum_gpu.devices.cuda_launch import CudaTerms, CudaVectors
+from fulqrum_gpu.devices.cuda_short import CudaShort
 
 
 def address(array: Array) -> int:
@@ -73,6 +74,9 @@ class CudaDevice(Device):
             )
         self.vectors = CudaVectors(cupy, gpu, form, card["multiProcessorCount"])
         self.terms = {DOUBLE: CudaTerms(cupy, gpu, form, card["sharedMemPerBlockOptin"])}
+        if cheap := short_form(capability, kernels):
+            sizes = card["multiProcessorCount"], card["sharedMemPerBlockOptin"]
+            self.short = CudaShort(self, gpu, cheap, *sizes)
         with self.activate():
             self.lanes = CudaLanes(cupy)
 
@@ -89,6 +93,8 @@ class CudaDevice(Device):
 
     def release(self) -> None:
         self.vectors.kept.clear()
+        if self.short is not None:
+            self.short.release()
         with self.activate():
             self.xp.get_default_memory_pool().free_all_blocks()
 

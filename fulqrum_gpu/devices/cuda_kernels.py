@@ -9,6 +9,8 @@ from fulqrum_gpu.tables.mixed import WINDOW
 
 #: The value of MMA_FORM and the least compute capability of each form.
 FORMS = {"sm90": (90, 90), "sm80": (80, 80), "fma": (0, 60)}
+#: The value of SHORT_FORM of each form of the cheap product, which is its least compute capability.
+SHORT_FORMS = {"sm90": 90, "sm80": 80, "sm75": 75}
 #: The files that a solve needs beside mixed.cu, each with one of its kernels.
 SOLVER_KERNELS = {
     "same_spin": "same_spin",
@@ -17,6 +19,7 @@ SOLVER_KERNELS = {
     "move": "move",
     "spin": "spin_flips",
 }
+SHORT_KERNELS = {"short_same_spin": "short_same_spin", "short_vectors": "short_sum"}
 _GRID_Y = 65535
 
 
@@ -29,6 +32,20 @@ class MixedVariant(NamedTuple):
 
 
 NARROW, WIDE = MixedVariant(40, 640), MixedVariant(80, 512)
+
+
+class ShortVariant(NamedTuple):
+    """A bundle's rows, the most groups of 8 links of each, and the threads of an SM."""
+
+    rows: int
+    groups: int
+    threads: int
+    windows: bool = False
+    skip: bool = True
+
+
+SHORT_NARROW, SHORT_WIDE = ShortVariant(4, 5, 512), ShortVariant(2, 10, 768)
+Variant = MixedVariant | ShortVariant | None
 
 
 def kernel_folder() -> Path:
@@ -46,20 +63,38 @@ def mixed_variant(form: str, links: int, columns: int) -> MixedVariant:
     return variant._replace(windows=columns > WINDOW or form == "fma")
 
 
-def compilation_units(form: str = "sm90") -> list[tuple[str, MixedVariant | None]]:
-    """Everything that is ever compiled for one card, whatever the problem."""
-    files = sorted(path.stem for path in kernel_folder().glob("*.cu"))
+def compilation_units(form: str = "sm90") -> list[tuple[str, Variant]]:
+    """All that is ever compiled in FP64 for one card, whatever the problem."""
+    files = sorted(path.stem for path in kernel_folder().glob("*.cu") if not _is_short(path.stem))
     mixed = {mixed_variant(form, v.links, n) for v in (NARROW, WIDE) for n in (0, WINDOW + 1)}
     return [(f, v) for f in files for v in (sorted(mixed) if f == "mixed" else [None])]
 
 
-def source_text(file: str, form: str, variant: MixedVariant | None = None) -> str:
+def short_units() -> list[tuple[str, Variant]]:
+    """The same for cheap products."""
+    files = sorted(path.stem for path in kernel_folder().glob("*.cu") if _is_short(path.stem))
+    mixed = [v._replace(windows=w) for v in (SHORT_NARROW, SHORT_WIDE) for w in (False, True)]
+    return [(f, v) for f in files for v in (mixed if f == "short_mixed" else [None])]
+
+
+def _is_short(file: str) -> bool:
+    return file.startswith("short_")
+
+
+def source_text(file: str, form: str, variant: Variant = None) -> str:
     """One self-contained text, so that CuPy's disk cache notices any change to it."""
-    macros = {"MMA_FORM": FORMS[form][0]}
-    if variant is not None:
-        macros |= {f"MIXED_{name.upper()}": int(value) for name, value in variant._asdict().items()}
+    names = ["common.cuh"]
+    if _is_short(file):
+        prefix, macros = "SHORT", {"MMA_FORM": 0, "SHORT_FORM": SHORT_FORMS[form]}
+        names.append("short.cuh")
+    else:
+        prefix, macros = "MIXED", {"MMA_FORM": FORMS[form][0]}
+    if file.endswith("move"):
+        names.append("rectangles.cuh")
+    for name, value in variant._asdict().items() if variant else ():
+        macros[f"{prefix}_{name.upper()}"] = int(value)
     parts = [f"#define {name} {value}" for name, value in macros.items()]
-    for name in ("common.cuh", f"{file}.cu"):
+    for name in (*names, f"{file}.cu"):
         parts += [f'#line 1 "{name}"', (kernel_folder() / name).read_text()]
     return "\n".join(parts)
 
@@ -67,6 +102,12 @@ def source_text(file: str, form: str, variant: MixedVariant | None = None) -> st
 def best_form(capability: int) -> str:
     """Only the x.0 cards of Ampere, Hopper and Blackwell have fast FP64 tensor cores."""
     return {80: "sm80", 90: "sm90", 100: "sm90"}.get(capability, "fma")
+
+
+def short_form(capability: int, kernels: str) -> str | None:
+    """The best that the card has, or the counterpart of the FP64 form that was asked for."""
+    most = {"sm80": 80, "fma": 75}.get(kernels, capability)
+    return next((form for form, n in SHORT_FORMS.items() if n <= min(most, capability)), None)
 
 
 def parameter_names(source: str, name: str) -> list[str]:
@@ -106,8 +147,6 @@ class Kernel:
 
 
 @functools.cache
-def load_kernel(
-    gpu: int, form: str, file: str, name: str, variant: MixedVariant | None = None
-) -> Kernel:
+def load_kernel(gpu: int, form: str, file: str, name: str, variant: Variant = None) -> Kernel:
     """The kernel on `gpu`, which must be the current one."""
     return Kernel(source_text(file, form, variant), name)

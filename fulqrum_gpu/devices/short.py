@@ -121,8 +121,14 @@ class Short(ABC):
     error: float  # of a cheap product, relative to its norm: about the most that is seen
     #: The amplitudes a rank from which a solve is faster with cheap products than without.
     least_size: int
+    #: The bytes of its own tiles of the mixed term, over those of the FP64 ones.
+    mixed_tables: float = 0.0
+    scratch_bytes: int = 0
     vectors: ShortVectors
     terms: ShortTerms
+
+    def preload(self) -> None:  # noqa: B027
+        """Load the code that a solve will run."""
 
     def release(self) -> None:  # noqa: B027
         """Give back the kernels' own scratch."""

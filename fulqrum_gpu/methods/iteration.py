@@ -9,7 +9,7 @@ from fulqrum_gpu.formats.generations import holds_nothing
 from fulqrum_gpu.formats.states import Summary
 from fulqrum_gpu.log import log
 from fulqrum_gpu.methods import search
-from fulqrum_gpu.methods.choice import Choice, largest_basis
+from fulqrum_gpu.methods.choice import Choice, choose_again, largest_basis
 from fulqrum_gpu.methods.penalty import Measure
 from fulqrum_gpu.methods.problem import Problem
 from fulqrum_gpu.methods.progress import Progress
@@ -17,6 +17,7 @@ from fulqrum_gpu.methods.pspace import too_small_to_iterate
 from fulqrum_gpu.methods.saving import save_states
 from fulqrum_gpu.methods.screen import Screen
 from fulqrum_gpu.methods.sector import Sector
+from fulqrum_gpu.operators.plan import DoesNotFit
 from fulqrum_gpu.spaces.state import State
 
 _RETRIES = 2  # of a solve whose own residuals passed and whose true ones did not
@@ -58,7 +59,8 @@ class Iteration:
         self._problem = problem
         self._settings = problem.settings
         self._sectors = sectors
-        self._choice = choice
+        #: It changes to FP64 if cheap products stop helping.
+        self.choice = choice
         self._progress = progress
         self._checkpoint = checkpoint
         self._runtime = sectors[0].storage.runtime
@@ -70,7 +72,10 @@ class Iteration:
 
     def run(self, *, searching: bool) -> str | None:
         """Why the result has not converged, or None."""
-        screen, exact = Screen(self._sectors), all(sector.complete for sector in self._sectors)
+        screen, exact = (
+            Screen(self._sectors, self._problem.precision),
+            all(sector.complete for sector in self._sectors),
+        )
         skipped = searching and self._settings.guard == "none" and not exact
         if searching and not skipped:
             screen.begin_tables()
@@ -109,7 +114,7 @@ class Iteration:
             converged=converged,
             searched=converged,
             matvecs=self._tally.matvecs,
-            solver=self._choice.solver,
+            solver=self.choice.solver,
         )
 
     def _left(self) -> int | None:
@@ -130,14 +135,18 @@ class Iteration:
         write_seconds = 0.0
         while True:
             progress.restart(write_seconds)
-            with device.lanes.phase(self._choice.solver):
-                passed = self._run_solver(sector)
+            with device.lanes.phase(self.choice.solver):
+                passed, gave_up = self._run_solver(sector)
             device.release()
             with device.lanes.phase("check"):
                 sector.measured()
             if sector.converged(self._settings.tol):
                 return None
             write_seconds = self._save(converged=False)
+            if gave_up is not None:
+                if why := self._turn_to_double(gave_up):
+                    return why
+                continue
             retries += passed
             stopped = progress.pause in ("SIGTERM", "stall") or retries > _RETRIES
             if stopped or not (passed or progress.pause == "checkpoint"):
@@ -148,21 +157,37 @@ class Iteration:
             return f"the limit of {self._settings.max_matvecs} products (max_matvecs) was reached"
         return "the solver stalled, perhaps at the limit of double precision"
 
-    def _run_solver(self, sector: Sector) -> bool:
-        """Run it until it stops, if it can run; say whether its own residuals have passed."""
+    def _turn_to_double(self, cause: str) -> str | None:
+        """Go on without cheap products; or say why the solve cannot."""
+        reason = f"cheap products stopped helping after {self._tally.matvecs} products ({cause})"
+        for sector in self._sectors:
+            sector.cheap = False
+        try:
+            self.choice = choose_again(self._sectors, self._problem, self.choice, reason)
+        except DoesNotFit as refusal:
+            return f"{reason}, and in FP64 {refusal}"
+        if self._runtime.team.rank == 0:
+            log.info("%s; going on in FP64", reason)
+        return None
+
+    def _run_solver(self, sector: Sector) -> tuple[bool, str | None]:
+        """Run it until it stops, if it can run.
+
+        Gives whether its own residuals have passed, and why it gave up cheap products if it did.
+        """
         count, dimension, left = sector.count, sector.storage.dimension, self._left()
         exact = sector.complete and too_small_to_iterate(dimension, count)
-        if self._choice.run is None or exact or (left is not None and left <= count):
-            return False
+        if self.choice.run is None or exact or (left is not None and left <= count):
+            return False, None
         # The other sectors' roots take some of the room.
-        basis = min(self._choice.basis - self._settings.nroots + count, largest_basis(count))
+        basis = min(self.choice.basis - self._settings.nroots + count, largest_basis(count))
         basis = max(count + 2, min(basis, dimension - 1))
-        goal = Goal(count, self._settings.tol, basis, left, self._progress)
+        goal = Goal(count, self._settings.tol, basis, left, self._progress, sector.rough)
         problem = sector.eigenproblem()
         self._runtime.device.release()
-        ritz = self._choice.run(problem, sector.give_up_vectors, goal)
-        sector.replace(ritz.vectors)
-        return ritz.converged
+        ritz = self.choice.run(problem, sector.give_up_vectors, goal)
+        sector.take(ritz)
+        return ritz.converged, ritz.gave_up
 
     def _search(self, screen: Screen) -> bool | None:
         """Whether a missed state has replaced the highest root; None if that stays open."""
@@ -204,7 +229,7 @@ class Iteration:
         else:
             self._runtime.device.release()
             self.longest = max(self.longest, sector.storage.dimension)
-            outcome = search.search_below(sector, roots.level, depth, self._allows)
+            outcome = search.search_below(sector, roots, depth, self._allows)
         record = Search(
             irrep=sector.key.irrep,
             sign=sector.key.sign,

@@ -19,6 +19,7 @@ from fulqrum_gpu.methods.settings import Settings
 from fulqrum_gpu.methods.start import complete_starts
 from fulqrum_gpu.methods.warm_start import guard_guess, take_guess
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
+from fulqrum_gpu.operators.cheap import CheapOperator
 from fulqrum_gpu.operators.operator import Operator
 from fulqrum_gpu.operators.plan import log_tiling, plan_tiling
 from fulqrum_gpu.operators.spin import begin_spin_tables
@@ -75,7 +76,9 @@ def lowest_states(
         )
         with seconds.timing("solver"), runtime.limiting_blas(operator.source.size):
             sectors = _sectors(problem, operator, tally)
-            choice = choose_solver(sectors, settings, problem.spare_vectors)
+            choice = choose_solver(sectors, problem)
+            for sector in sectors:
+                sector.cheap = choice.precision == "mixed"
             _log_choices(operator, problem, choice)
             with runtime.device.lanes.phase("start"):
                 searching = _start(problem, sectors, guess)
@@ -86,6 +89,7 @@ def lowest_states(
     packing, why_packing = problem.packing()
     tiling = operator.terms.tiling
     reasons = {
+        "precision": iteration.choice.why_precision or problem.precision.reason,
         "solver": choice.reason,
         "alpha_beta_symmetry": why_packing,
         "orbsym": problem.symmetry.reason,
@@ -94,6 +98,9 @@ def lowest_states(
     record |= {
         "reasons": tiling.reasons() | reasons,
         "solver": choice.solver,
+        "precision": iteration.choice.precision,
+        "exact_products": tally.exact,
+        "cheap_products": tally.matvecs - tally.exact,
         "basis": choice.basis,
         "alpha_beta_symmetry": packing,
         "amplitudes_held": iteration.longest,
@@ -119,10 +126,12 @@ def _posed(
     team, threshold = runtime.team, runtime.options.config.symmetry_threshold
     require_same_problem(team, hamiltonian, strings)
     subspace = earlier.subspace if earlier else None
+    settings = settings.under(runtime.options.config)
     problem = pose(hamiltonian, strings, settings, threshold, runtime.workers, subspace)
     symmetry = {"irrep": problem.symmetry.irrep, "orbsym": problem.symmetry.orbsym.tolist()}
     team.require_same({f"values of {k}": v for k, v in (asdict(settings) | symmetry).items()})
-    return problem
+    shorts = team.gather(type(runtime.short) if runtime.device.short else None)
+    return problem.on_device(shorts[0] if all(shorts) else None, team.size)
 
 
 def _chosen_guess(
@@ -153,11 +162,19 @@ def _set_up(runtime: Runtime, problem: Problem, earlier: Tiling | None) -> Opera
         operator.begin_tables()
         if problem.hamiltonian.restricted:
             begin_spin_tables(operator.source)
+        cheap, penalty = problem.precision.short is not None, problem.penalty
+        if cheap and penalty is not None and not penalty.squared:
+            begin_spin_tables(operator.source, diagonal=False)
         if problem.subspace.dimension >= _PRELOAD_DIMENSION:
             terms.preload()
             primme_on_gpu = settings.solver != "davidson" and settings.gpu_basis is not False
-            if runtime.device.name == "gpu" and primme_on_gpu and primme_status(gpu=True) is None:
+            if cheap:
+                runtime.short.preload()
+            elif runtime.device.name == "gpu" and primme_on_gpu and primme_status(gpu=True) is None:
                 DeviceSpace().preload()
+        if cheap:
+            short = CheapOperator(terms, operator.source, penalty.terms if penalty else None)
+            short.build_tables()
         terms.tables.finish()
     return operator
 
@@ -226,3 +243,6 @@ def _log_choices(operator: Operator, problem: Problem, choice: Choice) -> None:
     log.info("%d sector(s), of up to %s amplitudes", len(problem.sectors), f"{storage.dimension:,}")
     basis = f", basis {choice.basis}" if choice.basis else ""
     log.info("solver: %s%s (%s)", choice.solver, basis, choice.reason)
+    if choice.run is not None:
+        why = choice.why_precision or problem.precision.reason
+        log.info("precision: %s (%s)", choice.precision, why)

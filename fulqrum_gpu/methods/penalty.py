@@ -1,12 +1,15 @@
 """The operator whose lowest roots are wanted: H, and perhaps a penalty on the spin."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from fulqrum_gpu.devices.base import Array
+from fulqrum_gpu.devices.base import Array, Lanes
 from fulqrum_gpu.model.checks import require_number
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
+from fulqrum_gpu.operators.cheap import SpinPenalty
 from fulqrum_gpu.operators.operator import Operator
 from fulqrum_gpu.operators.spin import add_spin_square
 
@@ -23,6 +26,11 @@ class Penalty:
     def sign(self) -> int:
         """(-1)^S, for as many alpha as beta electrons."""
         return -1 if math.isqrt(round(self.value)) % 2 else 1
+
+    @property
+    def terms(self) -> SpinPenalty:
+        """As the operators take it."""
+        return SpinPenalty(self.value, self.shift, self.squared)
 
     @classmethod
     def checked(
@@ -65,6 +73,7 @@ class Tally:
     """
 
     counted: float = 0.0
+    counted_exact: float = 0.0
     products: int = 0
     seconds: float = 0.0
 
@@ -72,6 +81,24 @@ class Tally:
     def matvecs(self) -> int:
         """The count, rounded up."""
         return math.ceil(round(self.counted, 9))
+
+    @property
+    def exact(self) -> int:
+        """That of the FP64 products; the rest of `matvecs` are cheap."""
+        return math.ceil(round(self.counted_exact, 9))
+
+    @contextmanager
+    def product(self, lanes: Lanes, share: float, *, cheap: bool = False) -> Iterator[None]:
+        """Count and time the product that is made inside."""
+        began = lanes.mark()
+        with lanes.phase("cheap product" if cheap else "product"):
+            yield
+            ended = lanes.mark()
+            lanes.finish()
+        self.counted += share
+        self.counted_exact += 0.0 if cheap else share
+        self.products += 1
+        self.seconds += lanes.seconds(began, ended)
 
 
 class PenalisedHamiltonian:
@@ -85,15 +112,8 @@ class PenalisedHamiltonian:
 
     def apply(self, x: Array, y: Array, share: float = 1.0) -> None:
         """y = (H + penalty) x, which counts as `share` of a product."""
-        lanes = self.storage.runtime.device.lanes
-        began = lanes.mark()
-        with lanes.phase("product"):
+        with self.tally.product(self.storage.runtime.device.lanes, share):
             self._multiply(x, y)
-            ended = lanes.mark()
-            lanes.finish()
-        self.tally.counted += share
-        self.tally.products += 1
-        self.tally.seconds += lanes.seconds(began, ended)
 
     def _multiply(self, x: Array, y: Array) -> None:
         storage, penalty = self.storage, self.penalty
@@ -114,12 +134,16 @@ class PenalisedHamiltonian:
 
     def measure(self, x: Array, work: Array) -> Measure:
         """Normalise x and judge it; `work` is overwritten."""
-        algebra, penalty = self.storage.runtime.algebra, self.penalty
+        algebra = self.storage.runtime.algebra
         algebra.scale(x, 1 / algebra.norm(x))
         self.apply(x, work)
         value = algebra.dot(x, work)
         algebra.add(-value, x, work)
-        residual_norm = algebra.norm(work)
+        return self.completed(x, value, algebra.norm(work), work)
+
+    def completed(self, x: Array, value: float, residual_norm: float, work: Array) -> Measure:
+        """The measure of a normalised x, whose value and residual norm a fresh product gave."""
+        algebra, penalty = self.storage.runtime.algebra, self.penalty
         if not self.operator.terms.hamiltonian.restricted:
             return Measure(value, value, residual_norm, math.nan)
         self._excess(x, work)

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fulqrum_gpu.eigen.davidson import davidson_vectors
+from fulqrum_gpu.devices.short import Short
 from fulqrum_gpu.formats.states import Identity
 from fulqrum_gpu.methods.penalty import Penalty
+from fulqrum_gpu.methods.precision import DOUBLE_PRECISION, Precision, choose_precision
 from fulqrum_gpu.methods.settings import Settings
 from fulqrum_gpu.methods.symmetry import Symmetry, choose_symmetry
 from fulqrum_gpu.model.checks import is_integer
@@ -40,6 +41,12 @@ class Problem:
     symmetry: Symmetry
     penalty: Penalty | None
     sectors: dict[SectorKey, int]
+    precision: Precision = DOUBLE_PRECISION
+
+    def on_device(self, short: type[Short] | None, ranks: int) -> "Problem":
+        """With its precision chosen, for so many devices with this short arithmetic."""
+        pattern = self.subspace.pattern(*self.largest)
+        return replace(self, precision=choose_precision(self.settings, short, pattern, ranks))
 
     @property
     def largest(self) -> SectorKey:
@@ -53,12 +60,13 @@ class Problem:
 
     def demand(self) -> Demand:
         """What the leanest solver needs, if all roots lie in the largest sector."""
+        every_irrep, short = self.symmetry.irrep is None, self.precision.short
         return Demand(
             subspace=self.subspace,
             pattern=self.subspace.pattern(*self.largest),
-            vectors=davidson_vectors(self.settings.nroots + 2) + self.spare_vectors,
+            vectors=self.precision.least_vectors(self.settings.nroots) + self.spare_vectors,
             found=self.symmetry.found,
-            uses=Uses(self.hamiltonian, solves=True, every_irrep=self.symmetry.irrep is None),
+            uses=Uses(self.hamiltonian, solves=True, every_irrep=every_irrep, short=short),
         )
 
     def identity(self) -> Identity:

@@ -18,8 +18,9 @@ import numpy as np
 from fulqrum_gpu.eigen.davidson import run_davidson
 from fulqrum_gpu.eigen.problem import Goal
 from fulqrum_gpu.methods.choice import largest_basis
+from fulqrum_gpu.methods.precision import Precision
 from fulqrum_gpu.methods.problem import SectorKey
-from fulqrum_gpu.methods.search import Allowance, Roots, search_below
+from fulqrum_gpu.methods.search import Allowance, Roots, is_clear
 from fulqrum_gpu.methods.sector import Sector
 from fulqrum_gpu.methods.start import complete_starts
 from fulqrum_gpu.model.strings import StringSet
@@ -44,7 +45,8 @@ _PRODUCTS_A_ROOT = 20  # a root that is left too high only raises the level furt
 class Screen:
     """All methods are collective."""
 
-    def __init__(self, sectors: list[Sector]) -> None:
+    def __init__(self, sectors: list[Sector], precision: Precision) -> None:
+        self._precision = precision
         self._sectors = sectors
         self._several_irreps = len({sector.key.irrep for sector in sectors}) > 1
         self._terms: HamiltonianTerms | None = None
@@ -70,8 +72,7 @@ class Screen:
         small = self._on_fewer_strings(sector)
         if small.count > sector.count:  # it has given up a root since
             small.replace(small.vectors[: sector.count])
-        outcome = search_below(small, roots.level + margin, depth, allows)
-        return outcome.finished and outcome.missed is None
+        return is_clear(small, roots._replace(level=roots.level + margin), depth, allows)
 
     def _loss(self, allows: Allowance) -> float:
         """The most that a root lies higher on the fewer strings."""
@@ -111,6 +112,8 @@ class Screen:
             small = Sector(
                 storage, terms, spectrum, sector.scale, sector.penalty, sector.tally, share
             )
+            ranks = storage.runtime.team.size
+            small.cheap = sector.cheap and self._precision.suits(storage.dimension, ranks)
             small.hamiltonian.operator.begin_tables()
             if small.penalty is not None:
                 begin_spin_tables(storage)

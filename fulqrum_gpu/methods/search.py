@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fulqrum_gpu.devices.base import Array
+from fulqrum_gpu.methods.cheap_search import CheapSearch
 from fulqrum_gpu.methods.sector import Sector
 from fulqrum_gpu.methods.start import admix
 
@@ -36,15 +37,17 @@ class Roots(NamedTuple):
     level: float  # just below the highest root
     gained: float  # the most that a root lies below its P-space value
     leading: float  # the least weight of a root's leading determinant
+    lowest: float
 
     @classmethod
     def of(cls, sectors: list[Sector], tol: float) -> "Roots":
         """Collective."""
-        top = max(measure.value for sector in sectors for measure in sector.measured())
+        values = [measure.value for sector in sectors for measure in sector.measured()]
+        top = max(values)
         gains = [gain for sector in sectors for gain in sector.gains()]
         leading = min(sector.leading_weight() for sector in sectors)
         level = top - max(_MARGIN * tol, 1e-11 * abs(top))
-        return cls(level, max(gains, default=np.inf), leading)
+        return cls(level, max(gains, default=np.inf), leading, min(values))
 
     @property
     def crowded(self) -> bool:
@@ -80,12 +83,55 @@ def look_up(sector: Sector, level: float) -> Outcome:
     return Outcome(missed, True)
 
 
-def search_below(sector: Sector, level: float, depth: float, allows: Allowance) -> Outcome:
+def search_below(sector: Sector, roots: Roots, depth: float, allows: Allowance) -> Outcome:
     """Collective. Go on until the residual has shrunk to `depth` times the first."""
+    if sector.cheap and (outcome := _search_cheaply(sector, roots, depth, allows)):
+        return outcome
+    return _search_exactly(sector, roots.level, depth, allows)
+
+
+def is_clear(sector: Sector, roots: Roots, depth: float, allows: Allowance) -> bool:
+    """Collective. The same for a caller to whom doubt is as bad as a missed state."""
+    if not sector.cheap:
+        outcome = _search_exactly(sector, roots.level, depth, allows)
+        return outcome.finished and outcome.missed is None
+    search = CheapSearch(sector, roots.level, roots.lowest, _right_hand_side(sector))
+    return search.run(depth, lambda n: n <= _MOST_PRODUCTS and allows(sector.share)) == "clear"
+
+
+def _right_hand_side(sector: Sector) -> Array:
+    x = sector.storage.empty()
+    sector.storage.runtime.device.zero(x)
+    admix(sector, np.random.default_rng(sector.tally.products), x, 1.0, 0, _NOISE)
+    return x
+
+
+def _search_cheaply(
+    sector: Sector, roots: Roots, depth: float, allows: Allowance
+) -> Outcome | None:
+    """None if a state lies too close to the level for cheap products to tell."""
+    runtime = sector.storage.runtime
+    search = CheapSearch(sector, roots.level, roots.lowest, _right_hand_side(sector))
+    verdict = search.run(depth, lambda n: n <= _MOST_PRODUCTS and allows(sector.share))
+    if verdict == "clear":
+        return Outcome(None, True)
+    if not allows(sector.share):
+        return Outcome(None, False)
+    algebra, direction = runtime.algebra, search.direction()
+    del search
+    algebra.remove(sector.vectors, direction)
+    if norm := algebra.norm(direction):
+        algebra.scale(direction, 1 / norm)
+        product = sector.storage.empty()
+        sector.hamiltonian.apply(direction, product, sector.share)
+        if algebra.dot(direction, product) <= roots.level:
+            return Outcome(direction, True)
+    return None
+
+
+def _search_exactly(sector: Sector, level: float, depth: float, allows: Allowance) -> Outcome:
     storage, algebra = sector.storage, sector.storage.runtime.algebra
-    residual = storage.empty()
-    algebra.device.zero(residual)
-    admix(sector, np.random.default_rng(sector.tally.products), residual, 1.0, 0, _NOISE)
+    residual = _right_hand_side(sector)
     direction, work = storage.empty(), storage.empty()
     squares: list[float] = []
     while True:

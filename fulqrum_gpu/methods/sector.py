@@ -5,10 +5,12 @@ from functools import cached_property, partial
 import numpy as np
 
 from fulqrum_gpu.devices.base import Array
-from fulqrum_gpu.eigen.problem import Eigenproblem
+from fulqrum_gpu.eigen.problem import Eigenproblem, Ritz
+from fulqrum_gpu.methods.cheap import CheapSector
 from fulqrum_gpu.methods.penalty import Measure, PenalisedHamiltonian, Penalty, Tally
 from fulqrum_gpu.methods.problem import SectorKey
 from fulqrum_gpu.methods.pspace import PSpace, Scale, Spectrum
+from fulqrum_gpu.operators.cheap import CheapOperator
 from fulqrum_gpu.operators.operator import Operator
 from fulqrum_gpu.operators.terms import HamiltonianTerms
 from fulqrum_gpu.spaces.storage import Storage
@@ -20,6 +22,8 @@ class Sector:
     Attributes:
         share: what a product in the search counts as; see `Tally`.
         vectors: its roots, as rows.
+        cheap: whether its solves and searches use cheap products.
+        rough: whether all its roots are starts, and far from converged.
         admixed: False if a root began as a guess without the guard's admixture.
         searched: whether it is known to hold no further state below the highest root.
     """
@@ -45,14 +49,28 @@ class Sector:
         self.share = share
         self.complete = len(spectrum.values) == storage.dimension
         self.vectors = storage.empty(0)
+        self.cheap = False
+        self.rough = False
         self.admixed = True
         self.searched = False
         self._measures: list[Measure] | None = []  # None when the vectors have changed
+        self._judged: list[tuple[float, float]] | None = None  # a solver's values and residuals
 
     @cached_property
     def hamiltonian(self) -> PenalisedHamiltonian:
         """What is solved in it."""
         return PenalisedHamiltonian(Operator(self.terms, self.storage), self.penalty, self.tally)
+
+    @cached_property
+    def cheap_operator(self) -> CheapOperator:
+        """The same on short vectors."""
+        return CheapOperator(self.terms, self.storage, self.penalty.terms if self.penalty else None)
+
+    def cheap_problem(self, shift: float, share: float) -> CheapSector:
+        """For energies near `shift`; each product counts as `share`."""
+        return CheapSector(
+            self.cheap_operator, self.storage, self.spectrum, self.scale, shift, self.tally, share
+        )
 
     @cached_property
     def pspace(self) -> PSpace:
@@ -96,7 +114,8 @@ class Sector:
         """For a solver, whose products each count as `share`."""
         apply = partial(self.hamiltonian.apply, share=share)
         algebra = self.storage.runtime.algebra
-        return Eigenproblem(algebra, self.storage.dimension, apply, self.pspace.precondition)
+        cheap = partial(self.cheap_problem, self.scale.lowest, share) if self.cheap else None
+        return Eigenproblem(algebra, self.storage.dimension, apply, self.pspace.precondition, cheap)
 
     def give_up_vectors(self) -> Array:
         """Its roots, as a solver's start."""
@@ -108,6 +127,16 @@ class Sector:
         """Take these as its roots."""
         self.vectors = vectors
         self._measures = None if len(vectors) else []
+        self._judged = None
+        self.rough = False
+
+    def take(self, ritz: Ritz) -> None:
+        """Take a solver's vectors as its roots, and its figures if a fresh product gave them."""
+        self.replace(ritz.vectors)
+        if ritz.exact:
+            self._judged = list(
+                zip(ritz.values.tolist(), ritz.residual_norms.tolist(), strict=True)
+            )
 
     def add(self, x: Array) -> None:
         """Take a copy of x as a further root."""
@@ -125,7 +154,11 @@ class Sector:
         """Normalise the roots, judge each by a fresh product, and sort them by value."""
         if self._measures is None:
             work = self.storage.empty()
-            measures = [self.hamiltonian.measure(x, work) for x in self.vectors]
+            if self._judged is None:
+                measures = [self.hamiltonian.measure(x, work) for x in self.vectors]
+            else:
+                pairs = zip(self.vectors, self._judged, strict=True)
+                measures = [self.hamiltonian.completed(x, *judged, work) for x, judged in pairs]
             order = np.argsort([measure.value for measure in measures], kind="stable")
             if (np.diff(order) < 0).any():
                 algebra = self.storage.runtime.algebra

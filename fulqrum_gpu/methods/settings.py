@@ -1,11 +1,12 @@
 """What a solve is asked for."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
+from fulqrum_gpu.config import PRECISIONS, GpuConfig
 from fulqrum_gpu.model.checks import require_choice, require_count, require_number
 
 SOLVERS = ("auto", "primme", "davidson")
@@ -40,8 +41,14 @@ class Settings:
     checkpoint_interval: float | None = None
     gpu_basis: bool | None = None
     guard: Guard = "full"
+    precision: str = "auto"
     or_fewer: bool = False
     orbsym_checked: bool = False
+
+    def under(self, config: GpuConfig) -> "Settings":
+        """With the config's precision, unless one was given."""
+        given = not isinstance(self.precision, str) or self.precision != "auto"
+        return self if given else replace(self, precision=config.precision)
 
     def check(self, dimension: int) -> None:
         """Refuse what cannot be right for any Hamiltonian on so many determinants."""
@@ -50,6 +57,7 @@ class Settings:
             raise ValueError(f"nroots={self.nroots} exceeds the dimension, {dimension}")
         require_number("tol (the residual norm)", self.tol, 0, 1e3, open_low=True)
         require_choice("solver", self.solver, SOLVERS)
+        require_choice("precision", self.precision, PRECISIONS)
         if self.max_matvecs is not None:
             require_count("max_matvecs", self.max_matvecs, 1)
         if self.checkpoint_interval is not None:

@@ -35,7 +35,9 @@ def complete_starts(sectors: list[Sector], nroots: int) -> None:
             continue
         vectors = sector.storage.empty(guessed + len(states))
         vectors[:guessed] = sector.vectors
+        rough = not sector.complete and (sector.rough or not guessed)
         sector.replace(vectors)
+        sector.rough = rough
         for state, x in zip(states, vectors[guessed:], strict=True):
             sector.pspace.write_state(state, x)
             if not sector.complete:

@@ -101,3 +101,4 @@ def guard_guess(sectors: list[Sector], settings: Settings) -> None:
         else:
             for x in sector.vectors:
                 admix(sector, rng, x, AMPLITUDE, 0)  # it may lack the P-space's lowest states too
+            sector.rough = True

@@ -191,19 +191,20 @@ class Cost:
         )
         # A packed share arrives with its image, which on a square grid has another share's strings.
         images = 2 if self.pattern.sign and not whole and grid.shape[0] != grid.shape[1] else 1
-        return images * (of_alpha + of_beta + by_column + by_row) + footprint.integral_bytes
+        shortened = footprint.forms * (images * (of_alpha + of_beta) + footprint.integral_bytes)
+        return shortened + images * (by_column + by_row)
 
     def memory(
         self, vectors: float, footprint: Footprint, *, on_gpu: bool
     ) -> dict[str, np.ndarray]:
         """Bytes on the device by category, with so many vectors held."""
         tables = self._tables(footprint, merged=on_gpu)
-        exchange, scratch = self._buffers()
+        (exchange, scratch), whole = self._buffers(), self._shares[1]
         categories = {
             "vectors": self.itemsize * vectors * self._shares[0],
             "exchange": self.itemsize * exchange,
             "tables": tables.ravel(),
-            "scratch": self.itemsize * scratch,
+            "scratch": self.itemsize * scratch + np.minimum(footprint.short_scratch, 2 * whole),
         }
         return {name: np.ceil(values).astype(np.int64) for name, values in categories.items()}
 

@@ -11,6 +11,7 @@ from fulqrum_gpu.parallel.stripe import Stripe
 from fulqrum_gpu.spaces.storage import Storage
 from fulqrum_gpu.spaces.tiling import Recipe
 from fulqrum_gpu.tables.diagonal import Diagonal, column_energies, diagonal_block, row_energies
+from fulqrum_gpu.tables.moves import Rows
 
 _ROW_ELEMENTS = 1 << 20  # of the diagonal, formed on the host in one go
 
@@ -39,6 +40,10 @@ class StoredDiagonal:
             lambda: column_energies(alpha, spins[0], columns.members()),
         )
         return Diagonal(*self._terms.tables.get(of_rows), *self._terms.tables.get(of_columns))
+
+    def blocks(self) -> list[tuple[Block, Diagonal, Rows]]:
+        """This rank's blocks, each with its tables on the device."""
+        return self._blocks
 
     def divide(self, x: Array, out: Array, shift: float, least: float) -> None:
         """out = x / max(|D - shift|, least); `out` may be x."""

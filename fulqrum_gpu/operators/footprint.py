@@ -7,6 +7,7 @@ import numpy as np
 
 from fulqrum_gpu.devices.base import DOUBLE
 from fulqrum_gpu.devices.cpu_terms import STRIP
+from fulqrum_gpu.devices.short import Short
 from fulqrum_gpu.devices.simd import LANES
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.model.orbsym import Labels, string_irreps
@@ -35,6 +36,7 @@ class Uses:
     hamiltonian: MolecularHamiltonian | None = None  # those of H, for these integrals
     solves: bool = False  # those of the diagonal and of S^2
     every_irrep: bool = True  # or only those of the strings that its longest vector has
+    short: type[Short] | None = None  # those of cheap products too
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +61,10 @@ class Footprint:
         #: Whether the spins have the same panels, where they are cut alike.
         self.spins_alike = subspace.square and hamiltonian is not None and hamiltonian.restricted
         self.integral_bytes = 0
+        short = uses.short
+        #: The bytes of all forms of the panels and the integrals, over those of the FP64 form.
+        self.forms = 1 + (short.dtype.itemsize / DOUBLE.itemsize if short else 0)
+        self.short_scratch = short.scratch_bytes if short else 0
         tiles, items = np.zeros(len(alpha)), np.zeros(len(beta))
         if hamiltonian is not None:
             classes = label_classes(hamiltonian, alpha, beta, class_codes(subspace.orbsym, found))
@@ -69,6 +75,7 @@ class Footprint:
             self.integral_bytes = DOUBLE.itemsize * widest * int(of_beta.sum())
             tiles = tile_bytes(alpha, of_alpha[hamiltonian.pair_index], len(classes))
             items = item_bytes(beta, of_beta[hamiltonian.pair_index], len(classes))
+            tiles = tiles * (1 + (short.mixed_tables if short else 0))
 
         by_column, by_row = np.zeros(len(alpha)), np.full(len(beta), float(_ROW_BYTES))
         if uses.solves:

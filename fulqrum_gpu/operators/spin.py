@@ -3,11 +3,15 @@
 import math
 from collections.abc import Iterator
 
+import numpy as np
+
 from fulqrum_gpu.devices.base import Array
-from fulqrum_gpu.operators.terms import HamiltonianTerms, listed
+from fulqrum_gpu.operators.terms import listed
+from fulqrum_gpu.parallel.executor import Terms
 from fulqrum_gpu.parallel.schedule import Mixed, SameSpin, Schedule, steps_of
 from fulqrum_gpu.spaces.state import State
 from fulqrum_gpu.spaces.storage import Storage
+from fulqrum_gpu.spaces.subspace import Subspace
 from fulqrum_gpu.spaces.tiling import Recipe
 from fulqrum_gpu.tables.moves import Rows
 from fulqrum_gpu.tables.observables import LabelLists, RowLinks, flip_links, label_lists
@@ -19,12 +23,28 @@ def spin_constant(nelec: tuple[int, int]) -> float:
     return z * (z + 1) + nelec[1]
 
 
+def largest_spin_square(subspace: Subspace) -> float:
+    """S (S + 1) with as many electrons unpaired as the orbitals allow."""
+    spin = min(sum(subspace.nelec), 2 * subspace.norb - sum(subspace.nelec)) / 2
+    return spin * (spin + 1)
+
+
 class SpinTerms:
-    """scale (S^2 - offset) on one storage, and beside it the terms of H if they are given."""
+    """scale (S^2 - offset) on one storage, and beside it the terms of H if they are given.
+
+    Without `diagonal`, the flips leave out p = q.
+    """
 
     def __init__(
-        self, storage: Storage, scale: float, offset: float, beside: HamiltonianTerms | None = None
+        self,
+        storage: Storage,
+        scale: float,
+        offset: float,
+        beside: Terms | None = None,
+        *,
+        diagonal: bool = True,
     ) -> None:
+        self._diagonal = diagonal
         self._storage = storage
         self._scale = scale
         self._beside = beside
@@ -51,10 +71,12 @@ class SpinTerms:
     def _links(self, step: Mixed) -> Recipe[RowLinks]:
         alpha, beta = self._storage.subspace.graphs
         targets, sources = step.target.share.rows, step.source.frame.rows
-        return Recipe(
-            ("flips", targets, sources),
-            lambda: flip_links(beta, listed(targets), sources.members(), alpha.plain_links > 0),
-        )
+
+        def build() -> RowLinks:
+            wanted = (alpha.plain_links > 0) & (self._diagonal | ~np.eye(alpha.norb, dtype=bool))
+            return flip_links(beta, listed(targets), sources.members(), wanted)
+
+        return Recipe(("flips", self._diagonal, targets, sources), build)
 
     def mixed(self, step: Mixed, x: Array, y: Array, rows: Rows) -> None:
         """y -= scale * sum over pq of E^alpha_qp E^beta_pq x."""
@@ -63,7 +85,8 @@ class SpinTerms:
         storage = self._storage
         if y.size and len((links := storage.tiling.tables.get(self._links(step))).heads):
             lists = storage.tiling.tables.get(self._lists(step))
-            kernels = storage.runtime.device.terms[storage.dtype]
+            runtime = storage.runtime
+            kernels = runtime.short.terms if storage.short else runtime.device.terms[storage.dtype]
             kernels.spin_flips(lists, links, -self._scale, x, y, rows)
 
     def same_spin(self, step: SameSpin, x: Array, y: Array) -> None:
@@ -72,10 +95,10 @@ class SpinTerms:
             self._beside.same_spin(step, x, y)
 
 
-def begin_spin_tables(storage: Storage) -> None:
+def begin_spin_tables(storage: Storage, *, diagonal: bool = True) -> None:
     """Have the host build them while the device works."""
     schedule = storage.program(("mixed",), storage).schedule
-    storage.tiling.tables.begin(SpinTerms(storage, 1.0, 0.0).recipes(schedule))
+    storage.tiling.tables.begin(SpinTerms(storage, 1.0, 0.0, diagonal=diagonal).recipes(schedule))
 
 
 def add_spin_square(storage: Storage, x: Array, y: Array, scale: float, offset: float) -> None:

@@ -1,7 +1,7 @@
 """The terms of H as tables on a device, for whichever windows a schedule applies them to."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 
 import numpy as np
 
@@ -47,34 +47,40 @@ class HamiltonianTerms:
         tiling: Tiling,
         hamiltonian: MolecularHamiltonian,
         found: Labels,
-        dtype: np.dtype = DOUBLE,
         workers: Workers | None = None,
     ) -> None:
         self.tiling = tiling
         self.hamiltonian = hamiltonian
         self.found = found
-        self.kernels = tiling.runtime.device.terms[dtype]
+        self.kernels = tiling.runtime.device.terms[DOUBLE]
         self.tables = TableCache(tiling.runtime)
+        self._numbers: dict[Hashable, float] = {}
         self._workers = workers or tiling.runtime.workers
         self._graphs = alpha, beta = tiling.subspace.graphs
         self.spins = fold_reference(hamiltonian, alpha.reference, beta.reference)
         self._spins_alike = tiling.subspace.square and hamiltonian.restricted
         self._irreps = [string_irreps(graph.occupations, found) for graph in self._graphs]
         codes = class_codes(tiling.subspace.orbsym, found)
-        self._mixed = MixedLayout(hamiltonian, alpha, beta, codes, self.kernels.mixed_shape)
+        self.mixed_layout = MixedLayout(hamiltonian, alpha, beta, codes, self.kernels.mixed_shape)
+
+    def remembered(self, key: Hashable, compute: Callable[[], float]) -> float:
+        """A number that follows from the terms, computed once."""
+        if key not in self._numbers:
+            self._numbers[key] = compute()
+        return self._numbers[key]
 
     def record(self) -> dict[str, object]:
         """What the integrals' symmetry made of the mixed term, safe for JSON."""
         return {
-            "mixed_passes": len(self._mixed.couplings.passes),
-            "mixed_links": self._mixed.couplings.most_links,
+            "mixed_passes": len(self.mixed_layout.couplings.passes),
+            "mixed_links": self.mixed_layout.couplings.most_links,
             "orbital_symmetries": self.found.tolist(),
         }
 
     def preload(self) -> None:
         """Load the kernels of a solve."""
         widest = max(map(len, self.tiling.subspace.alpha.groups))
-        self.kernels.preload(self._mixed.couplings, widest)
+        self.kernels.preload(self.mixed_layout.couplings, widest)
 
     def recipes(self, schedule: Schedule) -> Iterator[Recipe]:
         """The tables that a schedule needs, the slowest to build first."""
@@ -82,21 +88,28 @@ class HamiltonianTerms:
         yield from (self.panels(step) for step in steps if isinstance(step, SameSpin))
         for step in steps:
             if isinstance(step, Mixed) and step.target.share.size:
-                yield from (self._couplings(), self._tiles(step), self._items(step))
+                yield from (self.couplings(), self.tiles(step), self.items(step))
 
-    def _couplings(self) -> Recipe[Couplings]:
-        mixed = self._mixed
+    def couplings(self) -> Recipe[Couplings]:
+        """The integrals of the mixed term."""
+        mixed = self.mixed_layout
         return Recipe("couplings", lambda: mixed.couplings)
 
-    def _tiles(self, step: Mixed) -> Recipe[Tiles]:
-        mixed, targets, sources = self._mixed, step.target.share.columns, step.source.frame.columns
+    def tiles(self, step: Mixed) -> Recipe[Tiles]:
+        """The alpha links of one mixed step."""
+        mixed, targets, sources = (
+            self.mixed_layout,
+            step.target.share.columns,
+            step.source.frame.columns,
+        )
         return Recipe(
             ("tiles", targets, sources),
             lambda: mixed.tiles([stripe.members() for stripe in targets], sources.members()),
         )
 
-    def _items(self, step: Mixed) -> Recipe[Items]:
-        mixed, targets, sources = self._mixed, step.target.share.rows, step.source.frame.rows
+    def items(self, step: Mixed) -> Recipe[Items]:
+        """Its beta links."""
+        mixed, targets, sources = self.mixed_layout, step.target.share.rows, step.source.frame.rows
         return Recipe(
             ("items", targets, sources), lambda: mixed.items(listed(targets), sources.members())
         )
@@ -116,11 +129,11 @@ class HamiltonianTerms:
         """y += sum of (pq|rs) E'^alpha_pq E'^beta_rs x."""
         if not y.size:
             return
-        items = self.tables.get(self._items(step))
+        items = self.tables.get(self.items(step))
         if len(items.heads):
             couplings, tiles = (
-                self.tables.get(self._couplings()),
-                self.tables.get(self._tiles(step)),
+                self.tables.get(self.couplings()),
+                self.tables.get(self.tiles(step)),
             )
             self.kernels.mixed(couplings, tiles, items, x, y, rows)
 

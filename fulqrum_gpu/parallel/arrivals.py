@@ -76,7 +76,7 @@ def _mixed(image: _Image, target: Stored) -> Iterator[Step]:
     count = min(-(-image.region.size // (2 * windows.SLAB)), image.region.rows.size)
     for k in range(count):
         slab = image.region._replace(rows=image.region.rows.part(k, count))
-        frames, end = frames_for([slab], "mixed")
+        frames, end = frames_for([slab], "mixed", image.source.alignment)
         yield from image.fill(slab, frames, end)
         yield Mixed(Window(_WINDOW, frames[0]), target)
 
@@ -101,7 +101,7 @@ def _same_spin(term: Term, image: _Image, target: Distribution, rank: int) -> It
             Region(pair, slab, stripe) if term == "alpha" else Region(pair, stripe, slab)
             for stripe in acted
         )
-        frames, end = frames_for([before, after], term)
+        frames, end = frames_for([before, after], term, target.alignment)
         yield from image.fill(before, frames, end)
         lines = [frame.transposed() if term == "alpha" else frame for frame in frames]
         yield SameSpin(term, Window(_WINDOW, lines[0]), Window(_WINDOW, lines[1]))

@@ -103,9 +103,10 @@ class Share:
 
 
 class Distribution:
-    """A pattern on a grid."""
+    """A pattern on a grid. Every stored row begins at a multiple of `alignment`."""
 
-    def __init__(self, pattern: Pattern, grid: Grid) -> None:
+    def __init__(self, pattern: Pattern, grid: Grid, alignment: int = 1) -> None:
+        self.alignment = alignment
         self.pattern = pattern
         self.grid = grid
         self._shares: dict[int, Share] = {}
@@ -137,7 +138,9 @@ class Distribution:
 
     @cached_property
     def sizes(self) -> np.ndarray:
-        """The size of every rank's share."""
+        """The size of every rank's share, gaps included."""
+        if self.alignment > 1:
+            return np.array([self.share(rank).size for rank in range(self.grid.size)])
         pattern, (alpha, beta) = self.pattern, self.grid
         sizes = np.zeros(self.grid.shape, np.int64)
         for pair in filter(pattern.stores, pattern.pairs):
@@ -170,9 +173,10 @@ class Distribution:
                 frame = Frame(down, across, first, 0)
             else:
                 mine[:] = across.size
-                frame = Frame(down, across, size, across.size)
+                frame = Frame(down, across, size, across.size + -across.size % self.alignment)
             if mine.any():
                 blocks[pair] = Block(down, across, first, frame)
-                size += int(mine.sum(dtype=np.int64))
-        table = Rows(offsets(lengths)[:-1], lengths, int(lengths.max(initial=0)))
+                size += int((mine + -mine % self.alignment).sum(dtype=np.int64))
+        starts = offsets(lengths + -lengths % self.alignment)[:-1]
+        table = Rows(starts, lengths, int(lengths.max(initial=0)))
         return Share(rows, columns, blocks, table, size)

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from fulqrum_gpu import interrupts
-from fulqrum_gpu.devices.base import Array, Device, Lane, Mark
+from fulqrum_gpu.devices.base import DOUBLE, Array, Device, Lane, Mark
 from fulqrum_gpu.log import TRACE, log
 from fulqrum_gpu.parallel.program import Program
 from fulqrum_gpu.parallel.schedule import (
@@ -68,7 +68,7 @@ class Executor:
                 self.buffers.pop(name, None)
                 self.buffers[name] = self._device.zeros(n_bytes, dtype=np.uint8)
             arrays[name] = self.buffers[name][:n_bytes].view(dtype)
-        self._transport.reserve(min(MESSAGE, program.longest_message), dtype)
+        self._transport.reserve(min(MESSAGE, program.longest_message) * dtype.itemsize)
         return arrays
 
     def pending_bytes(self, program: Program, dtype: np.dtype) -> int:
@@ -147,7 +147,10 @@ class Executor:
                 terms.same_spin(step, self._matrix(source, arrays), self._matrix(target, arrays))
             case Move(source, target, _, share, add):
                 moves, starts = program.moves[id(step)], program.rows[share].starts
-                self._device.vectors.move(moves, starts, arrays[source], arrays[target], add=add)
+                short = self._device.short if arrays[source].dtype != DOUBLE else None
+                (short or self._device).vectors.move(
+                    moves, starts, arrays[source], arrays[target], add=add
+                )
             case Clear(target):
                 self._device.zero(_flat(target, arrays))
             case Copy(source, target, add=True):
@@ -165,8 +168,10 @@ class Executor:
     def _swap(self, step: Swap, arrays: Arrays) -> None:
         source, target = _flat(step.source, arrays), _flat(step.target, arrays)
         for start in range(0, max(source.size, target.size), MESSAGE):
-            part = slice(start, start + MESSAGE)
-            self._transport.swap(step.to, source[part], step.origin, target[part])
+            sent, got = (
+                array[start : start + MESSAGE].view(np.uint8) for array in (source, target)
+            )
+            self._transport.swap(step.to, sent, step.origin, got)
 
 
 def _flat(span: Span, arrays: Arrays) -> Array:

@@ -184,7 +184,7 @@ class _Panel:
 
         for turn in range(self.mixed_rounds):
             buffer = self._next_buffer()
-            frames, _ = frames_for(regions(turn, self.rank), "mixed")
+            frames, _ = frames_for(regions(turn, self.rank), "mixed", self.source.alignment)
             fetch = self._fetch(self.source, "x", partial(regions, turn), buffer, frames)
             work: list[Step] = [Mixed(Window(buffer, frame), sums) for frame in frames]
             yield _Round("mixed", fetch, work, [])
@@ -235,8 +235,8 @@ class _Panel:
         for turn in range(-(-max(sizes, default=0) // width)):
             buffer = self._next_buffer()
             inputs, outputs = partial(regions, 0, turn), partial(regions, 1, turn)
-            sources, middle = frames_for(inputs(self.rank), term)
-            targets, end = frames_for(outputs(self.rank), term, middle)
+            sources, middle = frames_for(inputs(self.rank), term, self.source.alignment)
+            targets, end = frames_for(outputs(self.rank), term, self.target.alignment, middle)
             fetch = self._fetch(self.source, "x", inputs, buffer, sources)
             work: list[Step] = [
                 SameSpin(term, window(buffer, source), window(buffer, target))

@@ -37,8 +37,8 @@ def _side(rectangle: Rectangle, frame: Frame) -> tuple[int, ...]:
     return *rows, *columns, frame.offset, frame.row_stride, frame.column_stride
 
 
-def moves_table(rectangles: list[Rectangle]) -> Moves:
-    """The rectangles as the kernels read them."""
+def moves_table(rectangles: list[Rectangle], square: int = SQUARE) -> Moves:
+    """The rectangles as a kernel reads them whose blocks take squares of this side."""
     every = Stripe(0, np.iinfo(np.int32).max)
     table = np.empty((len(rectangles), FIELDS), np.int64)
     squares = 0
@@ -54,7 +54,7 @@ def moves_table(rectangles: list[Rectangle]) -> Moves:
             *_side(rectangle, rectangle.source),
             *_side(rectangle, rectangle.target),
         )
-        squares += -(-rows.size // SQUARE) * -(-columns.size // SQUARE)
+        squares += -(-rows.size // square) * -(-columns.size // square)
     factors = np.array([(each.factor, each.diagonal_factor) for each in rectangles])
     return Moves(table, factors, squares)
 
@@ -69,7 +69,7 @@ class Touched(NamedTuple):
 class Program:
     """All that the executor needs to run a schedule again and again."""
 
-    def __init__(self, schedule: Schedule, device: Device) -> None:
+    def __init__(self, schedule: Schedule, device: Device, square: int = SQUARE) -> None:
         self.schedule = schedule
         self.buffer_sizes = buffer_sizes(schedule)
         self.traffic = traffic(schedule)
@@ -84,7 +84,7 @@ class Program:
             if isinstance(step, Swap):
                 self.longest_message = max(self.longest_message, step.source.size, step.target.size)
             if isinstance(step, Move):
-                self.moves[id(step)] = device.load(moves_table(step.rectangles))
+                self.moves[id(step)] = device.load(moves_table(step.rectangles, square))
             if isinstance(step, Move | Mixed):
                 share = step.share if isinstance(step, Move) else step.target.share
                 if share not in self.rows:

@@ -7,6 +7,7 @@ from dataclasses import asdict
 
 from fulqrum_gpu import interrupts
 from fulqrum_gpu.devices.base import DOUBLE
+from fulqrum_gpu.devices.short import Short
 from fulqrum_gpu.parallel.algebra import Algebra
 from fulqrum_gpu.parallel.executor import Executor
 from fulqrum_gpu.parallel.options import Keywords, check_options
@@ -68,6 +69,12 @@ class Runtime:
         """The ranks of each node, or of what the user counts as one."""
         per_node = self.options.intra_node_size
         return nodes_of(self.team.size, per_node) if per_node else self.placement.nodes
+
+    @property
+    def short(self) -> Short:
+        """The device's short arithmetic, for a caller that knows it has one."""
+        assert self.device.short is not None
+        return self.device.short
 
     @contextmanager
     def active(self) -> Iterator[None]:

@@ -25,12 +25,12 @@ class Transport(ABC):
         self._team = team
         self._device = device
 
-    def reserve(self, elements: int, dtype: np.dtype) -> None:  # noqa: B027
+    def reserve(self, n_bytes: int) -> None:  # noqa: B027
         """Allocate what messages of up to this size need, before any rank waits for one."""
 
     @abstractmethod
     def swap(self, to: int, source: Array, origin: int, target: Array) -> None:
-        """Send and receive two flat arrays, in order with the other work of the current lane.
+        """Send and receive two arrays of bytes, in order with the other work of the current lane.
 
         An empty array is not sent, and not waited for.
         """
@@ -80,10 +80,9 @@ class HostMpi(DirectMpi):
     name = "host_mpi"
     _staging: np.ndarray | None = None
 
-    def reserve(self, elements: int, dtype: np.dtype) -> None:
-        kept = self._staging
-        if elements and (kept is None or kept.size < 2 * elements or kept.dtype != dtype):
-            self._staging = self._device.staging(2 * elements, dtype)
+    def reserve(self, n_bytes: int) -> None:
+        if n_bytes and (self._staging is None or self._staging.size < 2 * n_bytes):
+            self._staging = self._device.staging(2 * n_bytes, np.uint8)
 
     def swap(self, to: int, source: Array, origin: int, target: Array) -> None:
         if self._staging is None:

@@ -17,7 +17,7 @@ from fulqrum_gpu.tables.moves import EVERYTHING
 #: Elements of a window of a same-spin term, at the least; one of the mixed term has twice as many.
 SLAB = 1 << 24
 _SLAB_COLUMNS, _LEAST_COLUMNS = 128, 32  # what a block of the same-spin kernel takes, and a warp
-_ALIGNMENT = 16  # elements in a line of a GPU's cache
+_LINE, _SECTORS = 16, 4  # doubles in a line of a GPU's cache, and its sectors
 _BANDS, _LEAST_BANDED = 8, 256  # a triangle of so many rows travels as so many rectangles
 
 
@@ -61,15 +61,20 @@ def slab_width(strings: int, elements: int) -> int:
     return fitting // _SLAB_COLUMNS * _SLAB_COLUMNS or _LEAST_COLUMNS
 
 
-def frames_for(regions: Iterable[Region], term: Term, offset: int = 0) -> tuple[list[Frame], int]:
-    """Windows one after another, and where they end. Those of the alpha term lie transposed."""
-    frames = []
+def frames_for(
+    regions: Iterable[Region], term: Term, alignment: int, offset: int = 0
+) -> tuple[list[Frame], int]:
+    """Windows one after another, and where they end. Those of the alpha term lie transposed.
+
+    Their rows are aligned at least as the stored ones are, and long rows to a line of the cache.
+    """
+    frames, line = [], max(_LINE, _SECTORS * alignment)
     for _, rows, columns in regions:
         lines, across = (columns, rows) if term == "alpha" else (rows, columns)
-        unit = _ALIGNMENT if across.size > 4 * _ALIGNMENT else 2
+        unit = line if across.size > 4 * line else max(2, alignment)
         frame = Frame(lines, across, offset, -(-across.size // unit) * unit)
         frames.append(frame.transposed() if term == "alpha" else frame)
-        offset += -(-lines.size * frame.row_stride // _ALIGNMENT) * _ALIGNMENT
+        offset += -(-lines.size * frame.row_stride // line) * line
     return frames, offset
 
 

@@ -16,7 +16,7 @@ from fulqrum_gpu.parallel.windows import Factors
 from fulqrum_gpu.spaces.addresses import Addresses, add_chunks, locate_all, share_addresses
 from fulqrum_gpu.spaces.subspace import Strings
 from fulqrum_gpu.spaces.tiling import Tiling
-from fulqrum_gpu.tables.moves import Rows
+from fulqrum_gpu.tables.moves import SQUARE, Rows
 
 CHUNK = 1 << 23  # amplitudes that pass through the host at a time
 
@@ -28,6 +28,7 @@ class Storage:
         irrep: only this irrep's blocks are held; with None, the whole matrix.
         sign: if given, C = sign C^T, and only half of it is held.
         inner: whether only the subspace's inner strings take part.
+        short: whether the numbers are the device's short ones, with gaps that align the rows.
     """
 
     def __init__(
@@ -37,21 +38,29 @@ class Storage:
         sign: Sign | None = None,
         *,
         inner: bool = False,
-        dtype: np.dtype = DOUBLE,
+        short: bool = False,
     ) -> None:
         self.tiling = tiling
         self.runtime = tiling.runtime
         self.subspace = tiling.subspace
         self.irrep = irrep
         self.sign = sign
-        self.dtype = dtype
+        self.short = short
+        self.dtype = self.runtime.short.dtype if short else DOUBLE
+        self._inner = inner
         pattern = tiling.subspace.pattern(irrep, sign, inner=inner)
-        self.distribution = Distribution(pattern, tiling.layout.grid)
+        alignment = self.runtime.short.alignment if short else 1
+        self.distribution = Distribution(pattern, tiling.layout.grid, alignment)
         self.share = self.distribution.share(self.runtime.team.rank)
         #: The stored numbers on this rank, and on all.
         self.size = self.share.size
         self.dimension = pattern.dimension
         self._programs: dict[tuple[tuple[Term, ...], Factors | None], Program] = {}
+
+    @cached_property
+    def shortened(self) -> Storage:
+        """The same determinants in short numbers."""
+        return Storage(self.tiling, self.irrep, self.sign, inner=self._inner, short=True)
 
     def empty(self, *count: int) -> Array:
         """A vector, or `count` of them as rows."""
@@ -71,7 +80,8 @@ class Storage:
         schedule = self.tiling.layout.schedule(
             self.distribution, target.distribution, self.runtime.team.rank, terms, reading
         )
-        program = Program(schedule, self.runtime.device)
+        square = self.runtime.short.vectors.square if self.short else SQUARE
+        program = Program(schedule, self.runtime.device, square)
         if target is self:
             self._programs[terms, reading] = program
         return program

@@ -56,7 +56,7 @@ class TableCache:
     @property
     def nbytes(self) -> int:
         """What they take on the device."""
-        return sum(map(table_bytes, self._tables.values()))
+        return sum(map(table_bytes, {id(table): table for table in self._tables.values()}.values()))
 
 
 class Forecast(NamedTuple):

@@ -163,6 +163,14 @@ class MixedLayout:
         table = np.array(passes, np.int32).reshape(-1, 2)
         self.couplings = Couplings(table, integrals, int(table[:, 1].max(initial=4)), links)
 
+    def off_diagonal(self, factor: float) -> Couplings:
+        """The couplings times `factor`, without the (pp|rr), which only add to the diagonal."""
+        integrals, own = factor * self.couplings.integrals, self._pair.diagonal()
+        alpha, beta = own[self._pass[own] >= 0], own[self._beta_row[own] >= 0]
+        columns = self.couplings.passes[self._pass[alpha], 0] + self._slot[alpha]
+        integrals[np.ix_(self._beta_row[beta], columns)] = 0.0
+        return self.couplings._replace(integrals=integrals)
+
     def tiles(self, blocks: Sequence[np.ndarray], sources: np.ndarray) -> Tiles:
         """The alpha links from `sources` to the output columns, which are listed by block.
 

@@ -1,68 +1,27 @@
 """Every stored form, on every exchange, against the dense reference."""
 
-from contextlib import closing, contextmanager
-
 import numpy as np
 import pytest
 from checks import flatten
 from reference import determinant_irreps, on_ranks, symmetric
+from storages import EXCHANGES, product, stored, terms_on, use_small_parts
 
-from fulqrum_gpu import GpuConfig, LocalComm, MolecularHamiltonian, TileGPUResidentHamiltonian
-from fulqrum_gpu.formats.states import Chunk
+from fulqrum_gpu import LocalComm, MolecularHamiltonian, TileGPUResidentHamiltonian
 from fulqrum_gpu.model.generate import generated_problem
 from fulqrum_gpu.model.orbsym import string_irreps
-from fulqrum_gpu.model.subspace import resolve_strings
 from fulqrum_gpu.operators.density import density_matrices
 from fulqrum_gpu.operators.diagonal import StoredDiagonal
 from fulqrum_gpu.operators.operator import Operator
-from fulqrum_gpu.operators.plan import Demand, plan_tiling
 from fulqrum_gpu.operators.spin import add_spin_square
-from fulqrum_gpu.operators.terms import HamiltonianTerms
 from fulqrum_gpu.operators.weights import string_sizes
-from fulqrum_gpu.parallel import executor, grid, windows
-from fulqrum_gpu.parallel.runtime import Runtime
-from fulqrum_gpu.spaces import storage as storage_module
-from fulqrum_gpu.spaces.state import State, everyones_chunks
+from fulqrum_gpu.parallel import windows
+from fulqrum_gpu.spaces.state import everyones_chunks
 from fulqrum_gpu.spaces.storage import Storage
-from fulqrum_gpu.spaces.subspace import Subspace
-from fulqrum_gpu.tables.symmetry import find_irreps
-
-EXCHANGES = ["panel", "ring", "two_level"]
 
 
 @pytest.fixture(autouse=True)
 def small_parts(monkeypatch):
-    """Several slabs, bands, messages and chunks, and runs of several strings."""
-    monkeypatch.setattr(windows, "SLAB", 40)
-    monkeypatch.setattr(windows, "_LEAST_COLUMNS", 3)
-    monkeypatch.setattr(windows, "_LEAST_BANDED", 9)
-    monkeypatch.setattr(executor, "MESSAGE", 50)
-    monkeypatch.setattr(storage_module, "CHUNK", 30)
-    monkeypatch.setattr(grid, "_UNEVENNESS", 0.6)
-
-
-@contextmanager
-def terms_on(comm, hamiltonian, strings, orbsym, exchange="auto", inner=None, **keywords):
-    keywords |= {"comm": comm, "config": GpuConfig(exchange=exchange), "intra_node_size": 2}
-    with closing(Runtime(keywords)) as runtime, runtime.active():
-        subspace = Subspace(resolve_strings(hamiltonian, *strings), orbsym, runtime.workers, inner)
-        found = find_irreps(hamiltonian, 0.0)
-        demand = Demand(subspace, subspace.pattern(subspace.irreps[0], None), 2, found)
-        yield HamiltonianTerms(plan_tiling(runtime, demand), hamiltonian, found)
-
-
-def stored(storage, matrix):
-    state = State(storage, storage.empty())
-    chunk = Chunk.of_matrix(*map(range, matrix.shape), matrix)
-    storage.fill(storage.subspace.strings, [chunk], state.vector)
-    return state
-
-
-def product(operator, state):
-    y = State(operator.target, operator.target.empty())
-    y.vector[:] = np.nan
-    operator.apply(state.vector, y.vector)
-    return y
+    use_small_parts(monkeypatch)
 
 
 def close(found, expected):

@@ -1,0 +1,72 @@
+"""Whether a solve uses cheap products."""
+
+from typing import NamedTuple
+
+from fulqrum_gpu.devices.base import DOUBLE
+from fulqrum_gpu.devices.short import Short
+from fulqrum_gpu.eigen.davidson import davidson_vectors
+from fulqrum_gpu.eigen.mixed import least_mixed_basis, mixed_vectors
+from fulqrum_gpu.methods.settings import Settings
+from fulqrum_gpu.parallel.distribution import Pattern
+
+_SEARCH_VECTORS = 3  # in FP64, where a cheap search is in doubt
+_MOST_RATIO = 0.6  # of a short vector to an FP64 one; the gaps of very short rows can take more
+
+
+class Precision(NamedTuple):
+    """`short` is None for FP64 throughout."""
+
+    short: type[Short] | None
+    reason: str
+    ratio: float = 1.0  # about the bytes of a short vector, over those of an FP64 one
+    forced: bool = False  # whether every product that can be cheap is
+
+    @property
+    def name(self) -> str:
+        """As the user gives it."""
+        return "mixed" if self.short else "double"
+
+    def suits(self, dimension: int, ranks: int) -> bool:
+        """Whether cheap products are used on vectors of this length."""
+        short = self.short
+        return short is not None and (self.forced or dimension >= ranks * short.least_size)
+
+    def least_vectors(self, nroots: int) -> float:
+        """What the leanest solver holds, in FP64 vectors."""
+        double = davidson_vectors(nroots + 2)
+        if self.short is None:
+            return double
+        mixed = mixed_vectors(nroots, least_mixed_basis(nroots), self.ratio)
+        mixed = max(mixed, nroots + _SEARCH_VECTORS)
+        return mixed if self.forced else min(mixed, double)
+
+
+DOUBLE_PRECISION = Precision(None, "asked for")
+
+
+def choose_precision(
+    settings: Settings, short: type[Short] | None, pattern: Pattern, ranks: int
+) -> Precision:
+    """For a device with this short arithmetic, and longest vectors of this pattern."""
+    if settings.precision == "double":
+        return DOUBLE_PRECISION
+    obstacle = None
+    if settings.solver == "primme" or settings.gpu_basis is False:
+        obstacle = "PRIMME runs in FP64"
+    elif short is None:
+        obstacle = "cheap products need a GPU of compute capability 7.5 or later"
+    if obstacle is not None and settings.precision == "mixed":
+        raise ValueError(f'precision="mixed" cannot be had: {obstacle}')
+    if obstacle is not None or short is None:
+        return Precision(None, str(obstacle))
+    rows = sum(len(pattern.row_groups[pair[0]]) for pair in filter(pattern.stores, pattern.pairs))
+    gaps = (short.alignment - 1) * rows / pattern.dimension
+    ratio = short.dtype.itemsize * (1 + gaps) / DOUBLE.itemsize
+    if settings.precision == "mixed":
+        return Precision(short, "asked for", ratio, forced=True)
+    chosen = Precision(short, "cheap products are faster at this size", ratio)
+    if not chosen.suits(pattern.dimension, ranks):
+        return Precision(None, "cheap products gain nothing on vectors so short")
+    if ratio > _MOST_RATIO:
+        return Precision(None, "cheap products gain nothing with so few alpha strings")
+    return chosen
