@@ -7,6 +7,8 @@ matrix comes from the tests' reference, and is diagonalised in blocks that it do
 
 import argparse
 import sys
+from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +21,9 @@ sys.path[:0] = [str(ROOT), str(ROOT / "tests")]
 from reference import Problem, random_integrals, random_strings, solved  # noqa: E402
 
 from fulqrum_gpu.methods import pspace, screen  # noqa: E402
+
+TOLERANCES = (1e-3, 1e-5, 1e-8, 1e-10)
+SCALES = (1e-6, 1e-3, 1.0, 1e3, 1e6)
 
 
 def hard_problem(seed: int) -> Problem:
@@ -45,6 +50,36 @@ def dense_roots(problem: Problem, count: int) -> np.ndarray:
     return np.sort(np.concatenate([scipy.linalg.eigvalsh(part) for part in parts]))[:count]
 
 
+def check(args: argparse.Namespace, seed: int) -> list[tuple[float, bool, int, int, bool]]:
+    """For each solve: its error, whether it is wrong, all and cheap products, and if FP64 ended it.
+
+    Errors and tolerances are relative to the scale of the integrals.
+    """
+    if args.as_large:
+        pspace.SIZE = 40
+        screen.LEAST_DIMENSION = 0
+    problem, rows = hard_problem(seed), []
+    expected = dense_roots(problem, args.nroots)
+    runs = [(1.0, 1e-5, {"solver": name, "precision": "double"}) for name in ("davidson", "primme")]
+    if args.mixed:
+        scales = [SCALES[(seed + k) % len(SCALES)] for k in range(len(TOLERANCES))]
+        runs = [(s, tol, {"precision": "mixed"}) for s, tol in zip(scales, TOLERANCES, strict=True)]
+    for scale, tol, options in runs:
+        h1, eri = scale * problem.h1[0], scale * problem.eri[0]
+        scaled = Problem((h1, h1), (eri,) * 3, 0.0, problem.alpha, problem.beta)
+        options = options | {"nroots": args.nroots, "tol": scale * tol, "device": args.device}
+        with solved(scaled, **options) as result:
+            found, record = result.energies / scale, result.run_record
+        error = np.abs(found - expected).max()
+        # A residual r leaves an error of r^2 / gap, and the roots' gaps go down to about 0.01.
+        wrong = error > max(1e-7, 100 * tol**2) or not result.converged
+        if wrong:
+            print(f"seed {seed}, scale {scale:g}, {options}: {found}, not {expected}", flush=True)
+        turned = "stopped helping" in record["reasons"]["precision"]
+        rows.append((error, wrong, result.matvecs, record["cheap_products"], turned))
+    return rows
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", type=int, default=200)
@@ -56,24 +91,26 @@ def main() -> int:
         action="store_true",
         help="shrink the P-space and rule sectors out on fewer strings, as in a large problem",
     )
+    parser.add_argument(
+        "--mixed",
+        action="store_true",
+        help="solve in mixed precision, at tolerances of 1e-3 to 1e-10 and scales of 1e-6 to 1e6",
+    )
+    parser.add_argument("--jobs", type=int, default=1, help="processes that share the cases")
     args = parser.parse_args()
-    if args.as_large:
-        pspace.SIZE = 40
-        screen.LEAST_DIMENSION = 0
-    errors, products = [], []
-    for seed in range(args.first_seed, args.first_seed + args.cases):
-        problem = hard_problem(seed)
-        expected = dense_roots(problem, args.nroots)
-        for solver in ("davidson", "primme"):
-            with solved(problem, nroots=args.nroots, solver=solver, device=args.device) as result:
-                errors.append(np.abs(result.energies - expected).max())
-                products.append(result.matvecs)
-            if errors[-1] > 1e-7 or not result.converged:
-                print(f"seed {seed}, {solver}: {result.energies}, not {expected}", flush=True)
-    wrong = sum(error > 1e-7 for error in errors)
-    print(f"{wrong} of {len(errors)} solves wrong; largest error {max(errors):.1e}; ", end="")
-    print(f"products: median {np.median(products):.0f}, most {max(products)}")
-    return int(wrong > 0)
+    seeds = range(args.first_seed, args.first_seed + args.cases)
+    with get_context("spawn").Pool(args.jobs) as pool:
+        by_case = pool.map(partial(check, args), seeds, chunksize=1)
+    errors, wrong, products, cheap, turned = np.array([row for rows in by_case for row in rows]).T
+    print(
+        f"{wrong.sum():.0f} of {len(errors)} solves wrong; largest error {errors.max():.1e}; ",
+        end="",
+    )
+    print(f"products: median {np.median(products):.0f}, most {products.max():.0f}")
+    if args.mixed:
+        share = cheap.sum() / products.sum()
+        print(f"{share:.0%} of the products were cheap; {turned.sum():.0f} solves went on in FP64")
+    return int(wrong.any())
 
 
 if __name__ == "__main__":

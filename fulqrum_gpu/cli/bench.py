@@ -1,4 +1,4 @@
-"""Time the product, on given files or a generated case."""
+"""Time the FP64 and the cheap product, on given files or a generated case."""
 
 import argparse
 import json
@@ -15,6 +15,7 @@ from fulqrum_gpu.cli.measure import (
     time_pyscf,
     useful_operations,
 )
+from fulqrum_gpu.cli.measure_cheap import CheapReport, time_cheap_products
 from fulqrum_gpu.cli.report import aligned
 from fulqrum_gpu.log import size_text
 from fulqrum_gpu.parallel.runtime import Runtime
@@ -63,6 +64,8 @@ class _Report:
     useful_tflops: float
     peak_bytes: int
     predicted_bytes: dict[str, int]
+    received_bytes: int
+    cheap: CheapReport | str = ""  # or why it was not timed
     pyscf: dict[str, Yardstick | str] | None = None
     observable_seconds: dict[str, list[float]] | None = None
     dgemm_tflops: float = 0.0
@@ -90,7 +93,7 @@ def run(args: argparse.Namespace, comm: Communicator, team: Team) -> int:
 
 def _measure(runtime: Runtime, given: inputs.Input, args: argparse.Namespace) -> _Report:
     operator, demand = benchmarked(runtime, given, args)
-    seconds, x, y = time_products(operator, args.repeats)
+    seconds, x, y = exact = time_products(operator, args.repeats)
     report = _Report(
         dimension=operator.source.subspace.dimension,
         amplitudes_held=operator.source.dimension,
@@ -103,12 +106,28 @@ def _measure(runtime: Runtime, given: inputs.Input, args: argparse.Namespace) ->
         useful_tflops=useful_operations(operator) / seconds["product"] / 1e12,
         peak_bytes=max(runtime.team.gather(runtime.device.peak_bytes())),
         predicted_bytes=operator.memory(demand.vectors),
+        received_bytes=int(seconds["received_bytes"]),
     )
     if runtime.device.name == "cpu" and not args.no_pyscf:
         report.pyscf = time_pyscf(operator, x, y)
     if args.observables:
         report.observable_seconds = time_observables(x, args.repeats)
+    report.cheap = time_cheap_products(operator, exact, args.repeats)
     return report
+
+
+def _cheap_rows(report: _Report) -> list[tuple[str, str]]:
+    cheap = report.cheap
+    if isinstance(cheap, str):
+        return [("cheap product", f"not timed: {cheap}")]
+    text = f"{1e3 * cheap['product_seconds']:.2f} ms in {cheap['numbers']}, "
+    text += f"{cheap['speed_up']:.2f} times as fast; relative error {cheap['error']:.1e}"
+    rows = [("cheap product", text)]
+    rows += [(f"  {term}", f"{1e3 * s:.2f} ms") for term, s in cheap["kernel_seconds"].items()]
+    if report.received_bytes:
+        share = cheap["received_bytes"] / report.received_bytes
+        rows.append(("  received", f"{size_text(cheap['received_bytes'])}, {share:.0%} of FP64's"))
+    return rows
 
 
 def _as_text(report: _Report, repeats: int) -> str:
@@ -122,6 +141,7 @@ def _as_text(report: _Report, repeats: int) -> str:
         *((f"  {term}", f"{1e3 * s:.2f} ms") for term, s in report.kernel_seconds.items()),
         ("useful rate", f"{useful:.3g} TFLOP/s, {useful / dgemm:.0%} of DGEMM's {dgemm:.3g}"),
         ("peak memory", f"{size_text(report.peak_bytes)} (predicted: {predicted})"),
+        *_cheap_rows(report),
     ]
     for name, (first, later) in (report.observable_seconds or {}).items():
         cost = f"{1e3 * later:.1f} ms, {later / product:.2f} products"

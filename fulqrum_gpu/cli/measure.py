@@ -72,20 +72,25 @@ def timed(device: Device, work: Callable[[], object]) -> float:
     return device.lanes.seconds(start, stop)
 
 
-def time_products(operator: Operator, repeats: int) -> Timed:
+def median_seconds(runtime: Runtime, product: Callable[[], None], repeats: int) -> dict[str, float]:
     """Collective. `exposed` is the part of a product in which the busiest rank runs no kernel."""
-    storage, runtime = operator.source, operator.source.runtime
-    x, y = storage.empty(), storage.empty()
-    storage.noise(np.random.default_rng(0), x)
-    operator.apply(x, y)
+    product()
     samples = []
     for _ in range(repeats):
         runtime.team.check()
-        seconds = timed(runtime.device, lambda: operator.apply(x, y))
+        seconds = timed(runtime.device, product)
         every = runtime.team.gather({"product": seconds, **runtime.executor.timing})
         slowest = {name: max(rank[name] for rank in every) for name in every[0]}
         samples.append(slowest | {"exposed": slowest["product"] - slowest["compute"]})
-    medians = {name: statistics.median(s[name] for s in samples) for name in samples[0]}
+    return {name: statistics.median(s[name] for s in samples) for name in samples[0]}
+
+
+def time_products(operator: Operator, repeats: int) -> Timed:
+    """Collective. On a random vector."""
+    storage = operator.source
+    x, y = storage.empty(), storage.empty()
+    storage.noise(np.random.default_rng(0), x)
+    medians = median_seconds(storage.runtime, lambda: operator.apply(x, y), repeats)
     return Timed(medians, State(storage, x), State(storage, y))
 
 

@@ -5,12 +5,13 @@ import json
 import os
 import re
 from contextlib import closing
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
 from fulqrum_gpu.cli import inputs
 from fulqrum_gpu.cli.report import aligned
+from fulqrum_gpu.devices.cuda_short import CudaShort
 from fulqrum_gpu.log import size_text
 from fulqrum_gpu.methods.choice import largest_basis
 from fulqrum_gpu.methods.problem import pose
@@ -41,6 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--memory", type=_memory, default="80GB", help="of each GPU (default: 80GB)")
     add("--ranks-per-node", type=inputs.positive, metavar="N", help="default: all on one node")
     inputs.add_state_arguments(group)
+    inputs.add_precision_argument(group)
     add("--json", action="store_true", help="print one JSON object")
     inputs.add_layout_arguments(parser, devices=False)
 
@@ -63,6 +65,8 @@ class _Plan:
     host_bytes: int
     vectors: float
     basis: int
+    precision: str
+    basis_bytes: int  # of the solver's vectors with that basis, on the fullest rank
     packed: bool
     received_bytes: int
     received_blocks: float
@@ -77,6 +81,7 @@ def run(args: argparse.Namespace, comm: Communicator, team: Team) -> int:
     )
     given = inputs.read_problem(args, team)
     settings = Settings(args.nroots, spin_sq=args.spin_sq, irrep=inputs.irrep_from(args, given))
+    settings = replace(settings, precision=args.precision).under(options.config)
     usable = args.memory - min(_CONTEXT_BYTES, args.memory // 10)
     nodes = nodes_of(args.ranks, args.ranks_per_node or args.ranks)
     cores = len(os.sched_getaffinity(0))
@@ -84,6 +89,7 @@ def run(args: argparse.Namespace, comm: Communicator, team: Team) -> int:
     machine = Machine(nodes, int(usable * options.config.memory_fraction), "nccl", options, threads)
     with closing(Workers(cores)) as workers:
         problem = pose(*given, settings, options.config.symmetry_threshold, workers)
+        problem = problem.on_device(CudaShort, args.ranks)
         demand = problem.demand()
         cost, reason = choose_layout(demand, machine)
     need = Need.of(cost, demand, machine)
@@ -91,8 +97,10 @@ def run(args: argparse.Namespace, comm: Communicator, team: Team) -> int:
     totals = np.sum(list(memory.values()), axis=0)
     sizes = Distribution(demand.pattern, cost.layout.grid).sizes
     work, received = cost.work(), cost.received().max()
-    # Each further basis vector comes with its product.
-    further = (machine.free_bytes - totals) // (2 * demand.itemsize * sizes.clip(1))
+    spare = ((machine.free_bytes - totals) / (demand.itemsize * sizes.clip(1))).min()
+    precision, nroots = problem.precision, args.nroots
+    room = demand.vectors - problem.spare_vectors + spare
+    fitting = [n for n in range(largest_basis(nroots) + 1) if precision.vectors(nroots, n) <= room]
     plan = _Plan(
         dimension=problem.subspace.dimension,
         sectors=len(problem.sectors),
@@ -107,7 +115,9 @@ def run(args: argparse.Namespace, comm: Communicator, team: Team) -> int:
         bytes={name: int(values[totals.argmax()]) for name, values in memory.items()},
         host_bytes=need.on_host,
         vectors=demand.vectors,
-        basis=min(largest_basis(args.nroots), args.nroots + 2 + int(further.min())),
+        basis=max(fitting),
+        precision=precision.name,
+        basis_bytes=int(demand.itemsize * precision.vectors(nroots, max(fitting)) * sizes.max()),
         packed=demand.pattern.sign is not None,
         received_bytes=int(demand.itemsize * received),
         received_blocks=float(received / sizes.mean()),
@@ -124,6 +134,7 @@ def _as_text(plan: _Plan) -> str:
         stored += ", packed by alpha-beta symmetry"
     if plan.ranks > 1:
         stored += f"; {plan.fullest_amplitudes:,} on the fullest rank"
+    basis = f"whose vectors take {size_text(plan.basis_bytes)}"
     traffic = f"{size_text(plan.received_bytes)}, or {plan.received_blocks:.1f} mean shares"
     return aligned(
         [
@@ -133,11 +144,11 @@ def _as_text(plan: _Plan) -> str:
             ("exchange", f"{plan.exchange} ({plan.reason})"),
             (
                 "memory",
-                f"{peak} of {usable} usable on the fullest rank, with {plan.vectors:g} vectors",
+                f"{peak} of {usable} usable on the fullest rank, with {plan.vectors:.3g} vectors",
             ),
             *((f"  {name}", size_text(size)) for name, size in plan.bytes.items()),
             ("host", f"up to {size_text(plan.host_bytes)} for each rank, while tables are built"),
-            ("solver", f"room for a basis of {plan.basis}"),
+            ("solver", f"room for a basis of {plan.basis} in {plan.precision} precision, {basis}"),
             ("traffic", f"about {traffic}, received by the busiest rank in a product"),
             ("imbalance", f"{plan.imbalance:.3f} (the busiest rank's counted work over the mean)"),
         ]

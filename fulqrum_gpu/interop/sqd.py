@@ -26,7 +26,7 @@ stop_jax_preallocation()
 # They tune PySCF's Davidson, and do not change what is solved.
 _TUNING = ("davidson_only", "lindep", "max_memory", "max_space", "pspace_size", "verbose")
 _REFUSED = ("checkpoint", "ci0", "ecore", "guess", "irrep", "nroots", "orbsym", "wfnsym")
-_SOLVER = ("solver", "max_matvecs")
+_SOLVER = ("solver", "precision", "max_matvecs")
 _RDM2_ORBITALS = 63  # the most that the default solver takes
 # A penalised state need not be an eigenvector of H, so the error of <H> is linear in the residual.
 _PENALISED_RESIDUAL = 0.1
@@ -64,8 +64,8 @@ def solve_sci_batch(
             64 orbitals.
         gather_limit: beyond this many determinants a result has `carryover` and no `sci_state`.
         carryover_threshold: the least amplitude whose strings are in that `carryover`.
-        options: `solver`, and the keywords of TileGPUResidentHamiltonian. Those that only tune
-            PySCF's Davidson, such as `max_space`, are accepted and have no effect.
+        options: `solver`, `precision`, and the keywords of TileGPUResidentHamiltonian. Those that
+            only tune PySCF's Davidson, such as `max_space`, are accepted and have no effect.
     """
     options = {name: value for name, value in options.items() if name not in _TUNING}
     of_solver = {name: options.pop(name) for name in (*_REFUSED, *_SOLVER) if name in options}
@@ -97,6 +97,7 @@ def solve_sci_batch(
             spin_shift=spin_shift,
             max_matvecs=max_cycle or cast(int | None, of_solver.get("max_matvecs")),
             solver=cast(str, of_solver.get("solver", "auto")),
+            precision=cast(str, of_solver.get("precision", "auto")),
         )
         results = []
         lowest = math.inf

@@ -31,13 +31,16 @@ class Precision(NamedTuple):
         short = self.short
         return short is not None and (self.forced or dimension >= ranks * short.least_size)
 
+    def vectors(self, nroots: int, basis: int) -> float:
+        """What Davidson holds with this basis, in FP64 vectors."""
+        return mixed_vectors(nroots, basis, self.ratio) if self.short else davidson_vectors(basis)
+
     def least_vectors(self, nroots: int) -> float:
-        """What the leanest solver holds, in FP64 vectors."""
+        """What the leanest solver and the search hold."""
         double = davidson_vectors(nroots + 2)
         if self.short is None:
             return double
-        mixed = mixed_vectors(nroots, least_mixed_basis(nroots), self.ratio)
-        mixed = max(mixed, nroots + _SEARCH_VECTORS)
+        mixed = max(self.vectors(nroots, least_mixed_basis(nroots)), nroots + _SEARCH_VECTORS)
         return mixed if self.forced else min(mixed, double)
 
 

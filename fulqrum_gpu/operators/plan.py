@@ -221,7 +221,7 @@ def _refusal(
 ) -> DoesNotFit:
     dimension, stored = demand.subspace.dimension, demand.pattern.dimension
     form = f", stored as {stored:,} amplitudes," if stored < dimension else ""
-    purpose, room = f"for {demand.vectors:g} vectors and the operator", Room(machine.free_bytes)
+    purpose, room = f"for {demand.vectors:.3g} vectors and the operator", Room(machine.free_bytes)
     if machine.host is not None and on_host:
         room = machine.host
     elif machine.host is not None and not machine.on_gpu:
