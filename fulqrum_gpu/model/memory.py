@@ -1,6 +1,7 @@
 """How much host memory this process may still take."""
 
 import ctypes
+import functools
 import os
 import resource
 import threading
@@ -18,6 +19,8 @@ _PROCESS_LIMITS = (
     (resource.RLIMIT_AS, "VmSize:", "the limit on address space (ulimit -v, RLIMIT_AS)"),
     (resource.RLIMIT_DATA, "VmData:", "the limit on data (ulimit -d, RLIMIT_DATA)"),
 )
+_ROOT = Path("/")
+_NO_LIMIT = 1 << 62  # version 1 of cgroups writes a number above this for none
 _M_ARENA_MAX = -8  # of glibc's mallopt
 _USUAL_STACK = 8 << 20
 # Address space that no array accounts for. Libraries crash or hang where they are refused it.
@@ -54,8 +57,8 @@ class HostShare:
 
     def room(self, reserve: int = 0) -> Room:
         """What arrays may take, beside `reserve` bytes of address space that stay untouched."""
-        rooms = [Room(_machine_bytes(Path("/")) // self.node_ranks)]
-        for free, limit in _process_rooms(Path("/")):
+        rooms = [Room(_machine_bytes(_ROOT) // self.node_ranks)]
+        for free, limit in _process_rooms(_ROOT):
             rooms.append(Room(free // self.process_ranks - _RUNNING_BYTES - reserve, limit))
         free, limit = min(rooms)
         return Room(max(0, int(free * self.fraction)), limit)
@@ -64,7 +67,7 @@ class HostShare:
 def prepare_for_limits() -> None:
     """Before a job starts threads or compiled code. Raise ValueError if a limit leaves no room."""
     needed = _RUNNING_BYTES + (0 if _warm.is_set() else _NUMBA_BYTES)
-    for room in _process_rooms(Path("/")):
+    for room in _process_rooms(_ROOT):
         if room.free < needed:
             raise ValueError(_shortage("the libraries of a solve", needed, room))
     if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
@@ -85,7 +88,7 @@ def note_set_up() -> None:
     _warm.set()
 
 
-def available_host_bytes(*, root: Path = Path("/")) -> int:
+def available_host_bytes(*, root: Path = _ROOT) -> int:
     """Return the kernel's MemAvailable, or what is left under a limit if that is less.
 
     Batch systems and containers set limits on the process, on its cgroup, or on one above that.
@@ -98,7 +101,7 @@ def require_host_bytes(needed: int, what: str) -> None:
     """Raise ValueError if `what`, which takes `needed` bytes, cannot fit in host memory."""
     available = available_host_bytes()
     if needed > available:
-        tightest = min(_process_rooms(Path("/")), default=Room(0))
+        tightest = min(_process_rooms(_ROOT), default=Room(0))
         limit = tightest.limit if needed > tightest.free else ""
         raise ValueError(_shortage(what, needed, Room(available, limit)))
 
@@ -117,7 +120,7 @@ def _shortage(what: str, needed: int, room: Room) -> str:
 
 
 def _machine_bytes(root: Path) -> int:
-    kibibytes = _entry(root / "proc/meminfo", "MemAvailable:")
+    kibibytes = _entry(f"{root}/proc/meminfo", "MemAvailable:")
     if kibibytes is None:
         machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     else:
@@ -130,39 +133,48 @@ def _process_rooms(root: Path) -> Iterator[Room]:
     for kind, entry, name in _PROCESS_LIMITS:
         limit = resource.getrlimit(kind)[0]
         if limit != resource.RLIM_INFINITY:
-            used = 1024 * (_entry(root / "proc/self/status", entry) or 0)
+            used = 1024 * (_entry(f"{root}/proc/self/status", entry) or 0)
             yield Room(max(0, limit - used), f"{name} of {limit / 2**30:.3g} GiB")
 
 
 def _cgroup_headrooms(root: Path) -> Iterator[int]:
-    for line in _lines(root / "proc/self/cgroup"):
+    for folder, files in _cgroup_folders(root, _text(f"{root}/proc/self/cgroup")):
+        _, limit_file, usage_file, reclaimable = files
+        limit = _number(f"{folder}/{limit_file}")
+        if limit is not None and limit < _NO_LIMIT:
+            used = _number(f"{folder}/{usage_file}") or 0
+            yield limit - used + (_entry(f"{folder}/memory.stat", reclaimable) or 0)
+
+
+@functools.lru_cache(maxsize=1)
+def _cgroup_folders(root: Path, listing: str) -> list[tuple[str, tuple[str, ...]]]:
+    """Those of the process's groups and of all above them, each with the names of its files."""
+    folders: list[tuple[str, tuple[str, ...]]] = []
+    for line in listing.splitlines():
         _, controllers, group = line.split(":", 2)
         if controllers and "memory" not in controllers.split(","):
             continue
-        mount, limit_file, usage_file, reclaimable = _CGROUP_V1 if controllers else _CGROUP_V2
-        own = Path(group.lstrip("/"))
-        for level in (own, *own.parents):
-            folder = root / "sys/fs/cgroup" / mount / level
-            limit = _number(folder / limit_file)
-            if limit is not None:
-                used = _number(folder / usage_file) or 0
-                yield limit - used + (_entry(folder / "memory.stat", reclaimable) or 0)
+        files = _CGROUP_V1 if controllers else _CGROUP_V2
+        mount, own = root / "sys/fs/cgroup" / files[0], Path(group.lstrip("/"))
+        folders += [(str(mount / level), files) for level in (own, *own.parents)]
+    return folders
 
 
-def _lines(path: Path) -> list[str]:
+def _text(path: str) -> str:
     try:
-        return path.read_text().splitlines()
+        with open(path, "rb", buffering=0) as file:
+            return os.fsdecode(file.read())
     except OSError:
-        return []
+        return ""
 
 
-def _number(path: Path) -> int | None:
-    lines = _lines(path)
-    return int(lines[0]) if lines and lines[0].isdigit() else None
+def _number(path: str) -> int | None:
+    text = _text(path).strip()
+    return int(text) if text.isdigit() else None
 
 
-def _entry(path: Path, key: str) -> int | None:
-    for fields in map(str.split, _lines(path)):
+def _entry(path: str, key: str) -> int | None:
+    for fields in map(str.split, _text(path).splitlines()):
         if fields[:1] == [key]:
             return int(fields[1])
     return None
