@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import closing
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -10,16 +10,17 @@ from qiskit_addon_sqd.fermion import SCIResult, SCIState
 
 from fulqrum_gpu.api.result import Result
 from fulqrum_gpu.api.solve import warn_of_misses
+from fulqrum_gpu.interop.batch import Batch
+from fulqrum_gpu.interop.integrals import checked_integrals, forget_integrals
 from fulqrum_gpu.interop.jax_memory import stop_jax_preallocation
 from fulqrum_gpu.interop.ranks import of_first_rank
-from fulqrum_gpu.interop.warm import KeptState, keep, recall
-from fulqrum_gpu.methods.lowest import lowest_states
+from fulqrum_gpu.interop.warm import keep, recall
 from fulqrum_gpu.methods.settings import Settings
 from fulqrum_gpu.model.checks import require_count, require_number
-from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.model.subspace import resolve_strings
+from fulqrum_gpu.parallel.lasting import free_runtime, lasting_runtime
 from fulqrum_gpu.parallel.options import Keywords
-from fulqrum_gpu.parallel.runtime import Runtime
+from fulqrum_gpu.parallel.team import Communicator
 
 stop_jax_preallocation()
 
@@ -49,7 +50,10 @@ def solve_sci_batch(
     carryover_threshold: float = 1e-4,
     **options: object,
 ) -> list[SCIResult]:
-    """Find the lowest state of each subspace in turn. Collective; every rank gets all results.
+    """Find the lowest state of each subspace. Collective; every rank gets all results.
+
+    Several ranks deal the subspaces among themselves where that is quicker, unless `process_grid`
+    is given. The device, threads and transport are kept for the next call, until `release`.
 
     Args:
         ci_strings: the (alpha, beta) strings of each subspace.
@@ -71,7 +75,7 @@ def solve_sci_batch(
     of_solver = {name: options.pop(name) for name in (*_REFUSED, *_SOLVER) if name in options}
     if rdm_rank is None:
         rdm_rank = 2 if norb <= _RDM2_ORBITALS else 1
-    with closing(Runtime(cast(Keywords, options))) as runtime, runtime.active():
+    with lasting_runtime(cast(Keywords, options)) as runtime, runtime.active():
         team = runtime.team
         if refused := [name for name in _REFUSED if name in of_solver]:
             raise ValueError(f"solve_sci_batch does not take {refused[0]}")
@@ -82,15 +86,12 @@ def solve_sci_batch(
             require_count("max_cycle", max_cycle, 1)
         if rdm_rank not in (0, 1, 2):
             raise ValueError(f"rdm_rank must be 0, 1 or 2, not {rdm_rank!r}")
-        hamiltonian = MolecularHamiltonian(one_body_tensor, two_body_tensor, nelec=nelec)
+        hamiltonian = checked_integrals(one_body_tensor, two_body_tensor, nelec)
         if hamiltonian.norb != norb:
             raise ValueError(f"norb is {norb}, but the integrals have {hamiltonian.norb} orbitals")
         shared = norb, hamiltonian.nelec, warm_start, rdm_rank, gather_limit, carryover_threshold
         team.require_same({"numbers of subspaces": len(ci_strings), "arguments": shared})
         hamiltonian = of_first_rank(team, hamiltonian)
-        problem = hamiltonian.digest(), hamiltonian.nelec, spin_sq, spin_shift
-        start = recall(team, problem) if warm_start else None
-        keep(None)
         settings = Settings(
             tol=math.sqrt(tol) * (1 if spin_sq is None else _PENALISED_RESIDUAL),
             spin_sq=spin_sq,
@@ -99,23 +100,27 @@ def solve_sci_batch(
             solver=cast(str, of_solver.get("solver", "auto")),
             precision=cast(str, of_solver.get("precision", "auto")),
         )
-        results = []
-        lowest = math.inf
-        for alpha, beta in ci_strings:
-            strings = resolve_strings(hamiltonian, alpha, beta)
-            guess = start.as_guess(team) if start else None
-            solution = lowest_states(runtime, hamiltonian, strings, settings, guess=guess)
-            warn_of_misses(solution, settings)
-            results.append(_report(Result(solution), rdm_rank, gather_limit, carryover_threshold))
-            if warm_start and solution.summary.converged and results[-1].energy < lowest:
-                start = KeptState.of(solution, problem)
-                lowest = results[-1].energy
-            del solution  # before the next solve measures the free memory
-    keep(start)
-    return results
+        subspaces = [resolve_strings(hamiltonian, alpha, beta) for alpha, beta in ci_strings]
+        problem = hamiltonian.digest(), hamiltonian.nelec, spin_sq, spin_shift
+        report = partial(_report, rdm_rank, gather_limit, carryover_threshold)
+        batch = Batch(runtime, hamiltonian, settings, report, problem if warm_start else None)
+        batch.start = recall(team, problem) if warm_start else None
+        keep(None)
+        outcomes = batch.solve(subspaces)
+        for outcome in outcomes:
+            warn_of_misses(outcome.solution, settings)
+    keep(batch.start)
+    return [outcome.report for outcome in outcomes]
 
 
-def _report(result: Result, rdm_rank: int, gather_limit: int, threshold: float) -> SCIResult:
+def release(comm: Communicator | None = None) -> None:
+    """Free all that `solve_sci_batch` has kept from its calls with this `comm`. Collective."""
+    keep(None)
+    forget_integrals()
+    free_runtime(comm)
+
+
+def _report(rdm_rank: int, gather_limit: int, threshold: float, result: Result) -> SCIResult:
     alpha, beta = result.alpha_strings, result.beta_strings
     occupancies = result.occupancies()
     state = carryover = rdm1 = rdm2 = None

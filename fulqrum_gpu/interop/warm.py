@@ -1,31 +1,22 @@
 """The last SQD state, kept as the start of the next solve.
 
-Each rank keeps its own share on the host, so no GPU memory or communicator outlives a call. The
-store is per thread, since threads may be the ranks of a LocalComm group.
+Each rank keeps its own share on the host, so it takes no GPU memory between calls. The store is per
+thread, since threads may be the ranks of a LocalComm group.
 """
 
 import threading
-import uuid
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from fulqrum_gpu.formats.states import Chunk, Summary
 from fulqrum_gpu.methods.guess import Guess
 from fulqrum_gpu.methods.lowest import Solution
+from fulqrum_gpu.parallel.seats import Seat, all_seated
 from fulqrum_gpu.parallel.team import Team
 from fulqrum_gpu.spaces.state import everyones_chunks
 from fulqrum_gpu.spaces.subspace import Strings
 
 _store = threading.local()
-
-
-class Seat(NamedTuple):
-    """The solve that made a state, and this rank's place in it."""
-
-    solve: str
-    rank: int
-    ranks: int
 
 
 @dataclass(frozen=True)
@@ -43,11 +34,27 @@ class KeptState:
         """Collective."""
         state = solution.states[0]
         team = state.storage.runtime.team
-        seat = Seat(team.broadcast(uuid.uuid4().hex), team.rank, team.size)
+        seat = Seat.taken(team)
         # As if of another problem, so that the solver always guards this start.
         identity = replace(solution.summary.identity, integrals="")
         summary = replace(solution.summary, identity=identity)
         return cls(state.storage.subspace.strings, list(state.chunks()), summary, problem, seat)
+
+    @classmethod
+    def of_owner(cls, team: Team, owner: int, mine: "KeptState | None") -> "KeptState":
+        """Collective. The state that one rank has found alone; the others' shares are empty."""
+        empty = team.broadcast(mine and replace(mine, chunks=[]), root=owner)
+        chunks = mine.chunks if mine and team.rank == owner else []
+        return replace(empty, chunks=chunks, seat=Seat.taken(team))
+
+    @property
+    def nbytes(self) -> int:
+        """What this rank's amplitudes take."""
+        return sum(chunk.values.nbytes for chunk in self.chunks)
+
+    def whole(self, team: Team) -> "KeptState":
+        """Collective. With the chunks of all ranks, for a rank that solves alone."""
+        return replace(self, chunks=list(everyones_chunks(team, self.chunks)))
 
     def as_guess(self, team: Team) -> Guess:
         """The whole state, which the ranks pass to each other when it is read."""
@@ -62,8 +69,5 @@ def keep(state: KeptState | None) -> None:
 def recall(team: Team, problem: Hashable) -> KeptState | None:
     """Collective. The kept state, if the ranks hold all shares of one solve of this problem."""
     state: KeptState | None = getattr(_store, "state", None)
-    seats = team.gather(state.seat if state is not None and state.problem == problem else None)
-    first = seats[0]
-    if first is None or set(seats) != {Seat(first.solve, r, team.size) for r in range(team.size)}:
-        return None
-    return state
+    seat = state.seat if state is not None and state.problem == problem else None
+    return state if all_seated(team, seat) else None

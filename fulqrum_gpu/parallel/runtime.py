@@ -1,19 +1,21 @@
 """What lasts as long as a job: its ranks, each one's device and threads, and the transport."""
 
+import copy
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from fulqrum_gpu import interrupts
 from fulqrum_gpu.devices.base import DOUBLE
 from fulqrum_gpu.devices.short import Short
 from fulqrum_gpu.parallel.algebra import Algebra
 from fulqrum_gpu.parallel.executor import Executor
+from fulqrum_gpu.parallel.local import LocalComm
 from fulqrum_gpu.parallel.options import Keywords, check_options
 from fulqrum_gpu.parallel.placement import nodes_of, place
 from fulqrum_gpu.parallel.team import Team
-from fulqrum_gpu.parallel.transports import TRANSPORTS, choose_transport
+from fulqrum_gpu.parallel.transports import TRANSPORTS, InProcess, choose_transport
 from fulqrum_gpu.parallel.world import world
 from fulqrum_gpu.tables.workers import limiting_blas
 
@@ -93,6 +95,24 @@ class Runtime:
                 "a forked process cannot use its parent's GPU: make this call in the parent, or "
                 "start the worker by 'spawn' and load a saved result there"
             )
+
+    @contextmanager
+    def alone(self) -> Iterator["Runtime"]:
+        """This rank as a job of its own, on the same device, threads and share of the memory."""
+        self.release()
+        single = copy.copy(self)
+        single.comm = LocalComm()
+        single.team = Team(single.comm)
+        single.options = replace(self.options, process_grid=None)
+        single.placement = replace(self.placement, nodes=[[0]])
+        single.backend, single._why_backend = InProcess.name, "one rank"
+        single._transport = InProcess(single.team, self.device)
+        single.executor = Executor(single.team, self.device, single._transport)
+        single.algebra = Algebra(single.team, self.device)
+        try:
+            yield single
+        finally:
+            single.release()
 
     @contextmanager
     def closing_on_error(self) -> Iterator[None]:

@@ -1,6 +1,7 @@
 """Abelian symmetry found from the integrals themselves, since ORBSYM is often absent or wrong."""
 
 from collections.abc import Sequence
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -11,14 +12,22 @@ from fulqrum_gpu.tables.bits import compiled, lowest
 _MOST_GENERATORS = 62
 #: Up to 8 irreps, as in D2h. Finer blocks and classes would leave the kernels nearly empty.
 USEFUL_GENERATORS = 3
+_found: WeakKeyDictionary[MolecularHamiltonian, dict[float, Labels]] = WeakKeyDictionary()
 
 
 def find_irreps(hamiltonian: MolecularHamiltonian, threshold: float) -> np.ndarray:
     """A bit mask for each orbital, such that integrals whose masks do not XOR to 0 vanish.
 
-    Each orbital starts with a bit of its own, and each integral above the threshold that breaks
-    the rule eliminates one bit. The threshold shrinks with integrals that are all below 1.
+    The threshold shrinks with integrals that are all below 1. The answer is kept while they last.
     """
+    known = _found.setdefault(hamiltonian, {})
+    if threshold not in known:
+        known[threshold] = _masks(hamiltonian, threshold)
+    return known[threshold].copy()
+
+
+def _masks(hamiltonian: MolecularHamiltonian, threshold: float) -> np.ndarray:
+    """Each orbital starts with a bit of its own; each integral that breaks the rule takes one."""
     norb, pair_index = hamiltonian.norb, hamiltonian.pair_index
     masks = np.zeros((norb, 2), np.int64)
     orbitals = np.arange(1, norb)  # a common factor means nothing, so orbital 0 keeps mask 0

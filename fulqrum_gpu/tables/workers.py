@@ -48,9 +48,14 @@ class Workers:
 
         def result() -> _Result:
             # The interrupt that ended it may be long past, and then is not raised again.
-            return work() if isinstance(future.exception(), KeyboardInterrupt) else future.result()
+            dropped = future.cancelled() or isinstance(future.exception(), KeyboardInterrupt)
+            return work() if dropped else future.result()
 
         return result
+
+    def rest(self) -> None:
+        """Leave no work in the background; what has not started is done when it is asked for."""
+        wait([future for future in list(self._begun) if not future.cancel()])
 
     def map(self, function: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
         def run(item: _Item) -> _Result:

@@ -9,8 +9,12 @@ from qiskit_addon_sqd.fermion import diagonalize_fermionic_hamiltonian
 from reference import random_integrals
 
 from fulqrum_gpu.interop.sqd import solve_sci_batch
+from fulqrum_gpu.model.strings import all_strings
 
 NORB = 8
+STRINGS = all_strings(NORB, 3).to_ints()
+SIZES = (40, 40), (56, 30), (12, 12), (50, 50), (35, 45)
+SUBSPACES = [(STRINGS[:n_alpha], STRINGS[:n_beta]) for n_alpha, n_beta in SIZES]
 
 
 def integrals(seed=0):

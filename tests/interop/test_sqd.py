@@ -16,7 +16,7 @@ from qiskit_addon_sqd import fermion
 from qiskit_addon_sqd.trim import TrimPolicy
 
 from fulqrum_gpu import LocalComm
-from fulqrum_gpu.interop import sqd
+from fulqrum_gpu.interop import batch, sqd
 from fulqrum_gpu.interop.jax_memory import stop_jax_preallocation
 from fulqrum_gpu.model.strings import all_strings
 
@@ -42,14 +42,14 @@ def one_thread():
 @pytest.fixture
 def solves(monkeypatch):
     """For each solve, whether it had a start and how many products it took."""
-    seen, real = [], sqd.lowest_states
+    seen, real = [], batch.lowest_states
 
     def watched(*args, **options):
         result = real(*args, **options)
         seen.append((options["guess"] is not None, result.summary.matvecs))
         return result
 
-    monkeypatch.setattr(sqd, "lowest_states", watched)
+    monkeypatch.setattr(batch, "lowest_states", watched)
     sqd.keep(None)
     return seen
 
