@@ -1,5 +1,3 @@
-import sys
+from fulqrum_gpu.cli.main import run_and_exit
 
-from fulqrum_gpu.cli.main import main
-
-sys.exit(main())
+run_and_exit()

@@ -8,6 +8,7 @@ from typing import TypeVar, cast
 
 import numba
 from numba.core.caching import FunctionCache, NullCache
+from numba.core.runtime import rtsys
 
 from fulqrum_gpu.log import log
 
@@ -31,9 +32,11 @@ class _NoCache(NullCache):
 class _DiskCache(FunctionCache):
     """numba's own, but a full disk or another user's file costs only time."""
 
-    def load_overload(self, *arguments: object) -> object:
+    def load_overload(self, signature: object, context: object) -> object:
+        """numba's would first import all of its compiler, of which loading needs the allocator."""
+        rtsys.initialize(context)
         try:
-            return super().load_overload(*arguments)
+            return self._load_overload(signature, context)
         except OSError:
             return None
 

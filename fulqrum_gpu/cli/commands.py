@@ -2,24 +2,26 @@
 
 import argparse
 import gc
+import importlib
 import logging
+import os
 import sys
 import traceback
 import warnings
+from collections.abc import Sequence
+from types import ModuleType
 from typing import NoReturn
 
 from fulqrum_gpu import interrupts
-from fulqrum_gpu.cli import bench, doctor, plan, solve
 from fulqrum_gpu.cli.report import own_standard_output
-from fulqrum_gpu.eigen.primme import build
 from fulqrum_gpu.log import configure_gpu_logging, log
+from fulqrum_gpu.parallel.job import may_have_peers
 from fulqrum_gpu.parallel.local import LocalComm
-from fulqrum_gpu.parallel.placement import wake_driver
-from fulqrum_gpu.parallel.team import Team
+from fulqrum_gpu.parallel.team import Communicator, Team
 from fulqrum_gpu.parallel.world import world
 
 FAILED, BAD_INPUT = 1, 2
-_COMMANDS = {"solve": solve, "plan": plan, "bench": bench, "doctor": doctor}
+_COMMANDS = ("solve", "plan", "bench", "doctor")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -28,14 +30,20 @@ class _Parser(argparse.ArgumentParser):
         raise ValueError(f"{message} (see {self.prog} --help)")
 
 
-def _parser() -> argparse.ArgumentParser:
+def _module(command: str) -> ModuleType:
+    return importlib.import_module(f"fulqrum_gpu.cli.{command}")
+
+
+def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
+    """It knows only the command that the words name, if they do, and so imports no other."""
     parser = _Parser(
         prog="fulqrum-gpu",
         description="Lowest eigenstates of a molecular Hamiltonian on chosen half strings.",
         allow_abbrev=False,
     )
     commands = parser.add_subparsers(dest="command", required=True)
-    for name, module in _COMMANDS.items():
+    for name in [name for name in _COMMANDS if name in words[:1]] or _COMMANDS:
+        module = _module(name)
         summary = (module.__doc__ or "").splitlines()[0]
         module.add_arguments(
             commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
@@ -48,25 +56,33 @@ def _show_warning(message: object, *_: object, **__: object) -> None:
     log.warning("warning: %s", message)
 
 
+def _communicator(words: Sequence[str], args: argparse.Namespace | None) -> Communicator:
+    """MPI can take half a second to start, so a solve that has no use for it does without."""
+    backend = getattr(args, "backend", None) or os.environ.get("FQ_DIST_BACKEND")
+    alone = "solve" in words[:1] and not backend and not may_have_peers()
+    return LocalComm() if alone or "plan" in words[:1] else world()
+
+
 def run(words: list[str], *, own_process: bool) -> int:
     """The exit status of a command."""
     if words[:1] == ["build-primme"]:
+        from fulqrum_gpu.eigen.primme import build
+
         status = build.main(words[1:])
         return interrupts.STATUS if interrupts.noted() else status
     args = refusal = None
     try:
-        args = _parser().parse_args(words)
+        args = _parser(words).parse_args(words)
     except ValueError as error:
         refusal = error
     if own_process:
         gc.freeze()  # no collection need visit the imported modules again
-        if words[:1] in (["solve"], ["bench"]) and args is not None and args.device != "cpu":
-            wake_driver()
+        gc.enable()
     try:
-        comm = LocalComm() if words[:1] == ["plan"] else world()
+        comm = _communicator(words, args)
     except RuntimeError as error:
         if words[:1] == ["doctor"]:
-            return doctor.run_without_mpi(str(error))
+            return _module("doctor").run_without_mpi(str(error))
         print(f"fulqrum-gpu: error: {error}", file=sys.stderr)
         return FAILED
     team = Team(comm)
@@ -79,7 +95,7 @@ def run(words: list[str], *, own_process: bool) -> int:
             warnings.showwarning = _show_warning
             if args is None:
                 raise ValueError(refusal)
-            return _COMMANDS[args.command].run(args, comm, team)
+            return _module(args.command).run(args, comm, team)
     except (ValueError, OSError, MemoryError, FloatingPointError) as error:
         if team.rank == 0:
             print(f"fulqrum-gpu: error: {error}", file=sys.stderr, flush=True)

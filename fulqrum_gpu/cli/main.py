@@ -1,10 +1,16 @@
 """`fulqrum-gpu`: its entry, which takes charge of the signals before anything slow is imported."""
 
+import atexit
+import gc
+import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
+from typing import NoReturn
 
 from fulqrum_gpu import interrupts
+from fulqrum_gpu.cli.waking import wake_gpu
 from fulqrum_gpu.parallel.job import end_interrupted
 
 _INTERRUPT_SECONDS = 3  # to stop in good order; a command has nothing to go on with afterwards
@@ -19,6 +25,25 @@ def main(argv: Sequence[str] | None = None) -> int:
         interrupts.defer_for_good()
         signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # until there is a checkpoint to write
         interrupts.watch(_INTERRUPT_SECONDS, end_interrupted)
+        wake_gpu(sys.argv[1:])
+        gc.disable()  # until the command's modules are imported
     from fulqrum_gpu.cli.commands import run
 
     return run(list(sys.argv[1:] if argv is None else argv), own_process=argv is None)
+
+
+def run_and_exit() -> NoReturn:
+    """`main` as the whole program. Python's own ending would take apart every module first."""
+    statuses: list[int] = []
+    atexit.register(_leave, statuses)  # before the libraries' handlers, so it runs after them
+    statuses.append(main())
+    sys.exit(statuses[0])
+
+
+def _leave(statuses: list[int]) -> None:
+    """Python's ending is still needed to finalise MPI, and to report output that was lost."""
+    if statuses and "mpi4py.MPI" not in sys.modules:
+        with suppress(OSError):
+            for stream in filter(None, (sys.stdout, sys.stderr)):
+                stream.flush()
+            os._exit(statuses[0])

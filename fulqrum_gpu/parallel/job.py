@@ -18,6 +18,20 @@ _LAUNCHERS = {
     "MV2_COMM_WORLD_SIZE": "MVAPICH's launcher",
     "SLURM_STEP_NUM_TASKS": "srun",
 }
+# An MPI library learns of other ranks from variables that begin so, whatever the launcher.
+_PEER_VARIABLES = (
+    "PMI",
+    "OMPI_COMM_WORLD",
+    "MV2_COMM_WORLD",
+    "MPIRUN_",
+    "MPI_",
+    "SLURM_STEP",
+    "ALPS_",
+    "PALS_",
+    "FLUX_",
+    "JSM_",
+    "MP_CHILD",
+)
 _GRACE_SECONDS = 2.0  # lets ranks that fail alike print before the first of them aborts
 _INTERRUPT_SECONDS = 20  # for all ranks to reach a collective, and stop together
 
@@ -33,6 +47,11 @@ def launcher() -> tuple[str, int] | None:
 def launched_ranks() -> int:
     """1 without a launcher."""
     return (launcher() or ("", 1))[1]
+
+
+def may_have_peers() -> bool:
+    """False if MPI, were it started, would find this process alone."""
+    return "mpi4py.MPI" in sys.modules or any(v.startswith(_PEER_VARIABLES) for v in [*os.environ])
 
 
 class _Lineage:

@@ -4,9 +4,7 @@ import ctypes
 import importlib.util
 import os
 import socket
-import threading
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -49,12 +47,6 @@ def driver_version() -> int | None:
     except OSError:
         return None
     return None if failed else version.value
-
-
-def wake_driver() -> None:
-    """Start the NVIDIA driver in the background; `visible_cards` reports whatever is wrong."""
-    with suppress(OSError, AttributeError):
-        threading.Thread(target=ctypes.CDLL("libcuda.so.1").cuInit, args=(0,)).start()
 
 
 def visible_cards() -> tuple[tuple[str, ...], str | None]:

@@ -4,7 +4,6 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse
 
 from fulqrum_gpu.model.strings import StringSet
 from fulqrum_gpu.tables.bits import int64, leaf, single
@@ -83,6 +82,8 @@ class StringGraph:
 
     def linked_ranges(self, cuts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Which pairs of ranges hold strings at most one, and at most two, excitations apart."""
+        import scipy.sparse  # slow to import, and no solve comes here
+
         owner = np.repeat(np.arange(len(cuts) - 1, dtype=np.int32), np.diff(cuts))
         linked, result = np.diag(np.diff(cuts) > 0), []
         for families in (self.singles, self.doubles):
