@@ -41,6 +41,7 @@ class StringGraph:
         #: For each string, how many are one excitation away, and how many exactly two.
         self.single_counts = self.singles.relatives
         self.double_counts = self.doubles.relatives - max(self._fewer - 1, 0) * self.single_counts
+        self.most_singles = int(self.single_counts.max())
 
     def __len__(self) -> int:
         return len(self.words)
@@ -60,7 +61,7 @@ class StringGraph:
         _count_pairs(self.words, self.singles, np.full((self.norb, self.norb), -1), use)
         return use
 
-    @property
+    @cached_property
     def plain_links(self) -> np.ndarray:
         """(norb, norb): how many links each E_pq has."""
         links = self.pair_use.links.copy()

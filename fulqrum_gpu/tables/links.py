@@ -1,10 +1,10 @@
-"""The links between two lists of strings, a batch at a time.
+"""The links between two lists of strings.
 
-A link takes 40 bytes here and several times that while it is sorted, against 8 to 14 in a table.
-So no more than a batch of them is ever listed.
+A listed link takes 40 bytes, against 8 to 14 in a table. So the compiled functions that build the
+tables list a row or a tile at a time.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,65 +15,87 @@ from fulqrum_gpu.tables.graph import TILE, StringGraph
 from fulqrum_gpu.tables.room import require_room
 from fulqrum_gpu.tables.workers import offsets
 
-_BATCH_LINKS, _BATCH_ROWS = 1 << 15, 1 << 12  # a batch ends when it has reached either
+#: What is listed of an element <row| E_pq |other> = (-1)^odd. The strings go by their places.
+ROW, OTHER, P, Q, ODD = range(5)
+FIELDS = 5
 
 
-class Links(NamedTuple):
-    """Elements <row| E_pq |other> = (-1)^odd; indices are places in the two lists of strings."""
+class Linking(NamedTuple):
+    """Which links are meant."""
 
-    row: np.ndarray
-    other: np.ndarray
-    p: np.ndarray
-    q: np.ndarray
-    odd: np.ndarray
+    words: np.ndarray
+    singles: Families
+    rows: np.ndarray  # strings; -1 is skipped
+    row_places: np.ndarray  # of each of those
+    other_places: np.ndarray  # of every string, or -1
+    wanted: np.ndarray
+    reference: np.ndarray
+    most: int  # a bound on the links of a row
 
 
-def link_batches(
-    graph: StringGraph,
-    rows: np.ndarray,
-    others: np.ndarray,
-    wanted: np.ndarray,
-    *,
-    shifted: bool,
-    unit: int = 1,
-) -> Iterator[Links]:
-    """The links from the strings `others` to the strings `rows`, by ascending row.
-
-    A row of -1 is skipped.
+def linking(
+    graph: StringGraph, rows: np.ndarray, others: np.ndarray, wanted: np.ndarray, *, shifted: bool
+) -> Linking:
+    """The links from the strings `others` to the strings `rows`.
 
     Args:
         wanted: (norb, norb) bool, the pq to be listed.
         shifted: whether the diagonal links are those of E'_pp, or of E_pp.
-        unit: batches start at multiples of so many rows. None is empty.
     """
-    strings = graph.words, graph.singles, graph.places(others), np.array(wanted, order="C")
-    held = graph.reference_words if shifted else np.zeros(2, np.int64)
-    most = _BATCH_LINKS + unit * (int(graph.single_counts[rows].max(initial=0)) + graph.norb)
-    start = 0
-    while start < len(rows):
-        table = np.empty((5, most), np.int64)
-        stop = min(start + -(-_BATCH_ROWS // unit) * unit, len(rows))
-        start, count = _list(*strings, held, rows, start, stop, unit, _BATCH_LINKS, table)
-        if count:
-            yield Links(*table[:, :count])
+    return Linking(
+        words=graph.words,
+        singles=graph.singles,
+        rows=np.ascontiguousarray(rows, np.int64),
+        row_places=np.arange(len(rows)),
+        other_places=graph.places(others),
+        wanted=np.array(wanted, order="C"),
+        reference=graph.reference_words if shifted else np.zeros(2, np.int64),
+        most=graph.most_singles + graph.norb,
+    )
 
 
-def links_into_blocks(
+def linking_blocks(
     graph: StringGraph,
     blocks: Sequence[np.ndarray],
     sources: np.ndarray,
     wanted: np.ndarray,
     *,
     shifted: bool,
-) -> Iterator[Links]:
-    """The same for several lists of rows, in whole tiles; a row is a place in its own list."""
-    starts = offsets(np.array([len(block) + -len(block) % TILE for block in blocks]))
-    rows, places = np.full((2, starts[-1]), -1)
-    for start, block in zip(starts[:-1], blocks, strict=True):
-        rows[start : start + len(block)] = block
-        places[start : start + len(block)] = np.arange(len(block))
-    for links in link_batches(graph, rows, sources, wanted, shifted=shifted, unit=TILE):
-        yield links._replace(row=places[links.row])
+) -> Linking:
+    """The same for several lists of rows, in whole tiles; a row has its place in its own list."""
+    gaps = [np.full(-len(block) % TILE, -1) for block in blocks]
+    rows = np.concatenate([part for pair in zip(blocks, gaps, strict=True) for part in pair])
+    places = np.concatenate([np.arange(len(block) + -len(block) % TILE) for block in blocks])
+    return linking(graph, rows, sources, wanted, shifted=shifted)._replace(row_places=places)
+
+
+@leaf
+def list_links(links: Linking, start: int, stop: int, table: np.ndarray) -> int:
+    """Write the links of these rows as rows of the table, and give their number."""
+    words, singles, rows, row_places, places, wanted, reference, _ = links
+    count = 0
+    for row in range(start, stop):
+        i = int64(rows[row])
+        if i < 0:
+            continue
+        for entry in range(singles.string_starts[i], singles.string_starts[i + 1]):
+            family = singles.of_string[entry]
+            for member in range(singles.starts[family], singles.starts[family + 1]):
+                j = np.uint32(singles.members[np.uint64(member)])
+                if places[j] >= 0 and j != i:
+                    p, q, odd = single(words, i, int64(j))
+                    table[count, ROW], table[count, OTHER] = row_places[row], places[j]
+                    table[count, P], table[count, Q], table[count, ODD] = p, q, odd
+                    count += wanted[p, q]
+        lo, hi = words[i, 0] ^ reference[0], words[i, 1] ^ reference[1]
+        while (lo or hi) and places[i] >= 0:
+            p = lowest(lo, hi)
+            lo, hi = flip(lo, hi, p)
+            table[count, ROW], table[count, OTHER] = row_places[row], places[i]
+            table[count, P], table[count, Q] = p, p
+            table[count, ODD] = reference[p >> 6] >> (p & 63) & 1
+            count += wanted[p, p]
+    return count
 
 
 def sorted_pairs(
@@ -106,45 +128,3 @@ def _scatter(
         if len(out):
             out[places[keys[e]], 0], out[places[keys[e]], 1] = firsts[e], seconds[e]
         places[keys[e]] += 1
-
-
-@leaf
-def _list(
-    words: np.ndarray,
-    singles: Families,
-    places: np.ndarray,
-    wanted: np.ndarray,
-    reference: np.ndarray,
-    rows: np.ndarray,
-    start: int,
-    stop: int,
-    unit: int,
-    enough: int,
-    table: np.ndarray,
-) -> tuple[int, int]:
-    """Write the links of rows from `start` on, in columns. Give the next row, and their number."""
-    count = 0
-    for row in range(start, stop):
-        if count >= enough and row % unit == 0:
-            return row, count
-        i = int64(rows[row])
-        if i < 0:
-            continue
-        for entry in range(singles.string_starts[i], singles.string_starts[i + 1]):
-            family = singles.of_string[entry]
-            for member in range(singles.starts[family], singles.starts[family + 1]):
-                j = np.uint32(singles.members[np.uint64(member)])
-                if places[j] >= 0 and j != i:
-                    p, q, odd = single(words, i, int64(j))
-                    table[0, count], table[1, count] = row, places[j]
-                    table[2, count], table[3, count], table[4, count] = p, q, odd
-                    count += wanted[p, q]
-        lo, hi = words[i, 0] ^ reference[0], words[i, 1] ^ reference[1]
-        while (lo or hi) and places[i] >= 0:
-            p = lowest(lo, hi)
-            lo, hi = flip(lo, hi, p)
-            table[0, count], table[1, count] = row, places[i]
-            table[2, count], table[3, count] = p, p
-            table[4, count] = reference[p >> 6] >> (p & 63) & 1
-            count += wanted[p, p]
-    return stop, count

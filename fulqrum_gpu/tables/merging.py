@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from fulqrum_gpu.tables.bits import compiled, leaf
 from fulqrum_gpu.tables.pieces import Pieces
@@ -49,20 +48,29 @@ def merged_blocks(
             rows = bounds, np.unique(pieces.row[mine], return_inverse=True)[1].astype(np.int32)
             sources = _sources(pieces, mine, bounds, numbers)
             seeds = np.argsort(-np.diff(bounds), kind="stable")
-            lists = rows, _inverse(rows), sources, _inverse(sources)
-            joins[start:stop] = start + _merge(*lists, seeds, most_rows, costs)
+            joins[start:stop] = start + _merge(rows, sources, seeds, most_rows, costs)
 
     workers.map(merge, workers.split(range(len(starts))))
     return joins
 
 
+@compiled
 def _inverse(lists: Lists) -> Lists:
     """For each member, the lists that have it."""
     starts, members = lists
-    shape = len(starts) - 1, members.max() + 1
-    pattern = np.ones(len(members), bool), members, starts.astype(np.int32)
-    inverse = csr_array(pattern, shape).tocsc()
-    return inverse.indptr.astype(np.int64), inverse.indices.astype(np.int32, copy=False)
+    count = 0
+    for member in members:
+        count = max(count, member + 1)
+    place, having = np.zeros(count + 2, np.int64), np.empty(len(members), np.int32)
+    for member in members:
+        place[member + 2] += 1
+    for member in range(count):
+        place[member + 2] += place[member + 1]
+    for number in range(len(starts) - 1):
+        for member in members[starts[number] : starts[number + 1]]:
+            having[place[member + 1]] = number
+            place[member + 1] += 1
+    return place[:-1], having
 
 
 @compiled
@@ -129,14 +137,9 @@ def _take(
 
 @compiled
 def _merge(
-    rows: Lists,
-    with_row: Lists,
-    sources: Lists,
-    with_source: Lists,
-    seeds: np.ndarray,
-    most_rows: int,
-    costs: PanelCosts,
+    rows: Lists, sources: Lists, seeds: np.ndarray, most_rows: int, costs: PanelCosts
 ) -> np.ndarray:
+    with_row, with_source = _inverse(rows), _inverse(sources)
     joins = np.full(len(seeds), -1)
     row_in, source_in = np.full(len(with_row[0]), -1), np.full(len(with_source[0]), -1)
     shared, met = np.zeros((2, len(seeds)), np.int32), np.empty((2, len(seeds)), np.int32)

@@ -13,12 +13,15 @@ import numpy as np
 
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.tables.graph import TILE, StringGraph
-from fulqrum_gpu.tables.links import Links, link_batches, links_into_blocks
+from fulqrum_gpu.tables.items import some_items
+from fulqrum_gpu.tables.links import linking, linking_blocks
 from fulqrum_gpu.tables.room import require_room
-from fulqrum_gpu.tables.workers import cut_runs, expand, int32_rows, offsets, runs
+from fulqrum_gpu.tables.tiles import trace_tiles
+from fulqrum_gpu.tables.workers import batches, cut_runs, expand, int32_rows, offsets
 
 WINDOW = 0x7FFF  # source columns that a 15-bit word can name
 _BATCH_INTEGRALS = 1 << 17  # that are looked at or copied in one go
+_BATCH_LINKS = 1 << 17  # that are made into items in one go
 _QUAD_BYTES = 584
 
 
@@ -62,15 +65,6 @@ class Items(NamedTuple):
     terms: np.ndarray  # beta label << 1 | odd
 
 
-class _SomeTiles(NamedTuple):
-    """Those of one batch of links."""
-
-    groups: np.ndarray  # pass x tiles + tile, ascending
-    steps: np.ndarray  # of each group
-    labels: np.ndarray  # as in `Tiles`, group after group
-    words: np.ndarray
-
-
 class LabelClass(NamedTuple):
     """The labels of one symmetry that each spin has links for, and that couple to the other's."""
 
@@ -104,22 +98,6 @@ def label_classes(
 def _row_batches(count: int, eri: np.ndarray) -> list[slice]:
     step = max(1, _BATCH_INTEGRALS // len(eri))
     return [slice(start, min(start + step, count)) for start in range(0, count, step)]
-
-
-def _deal(columns: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The t and step of each label, from the ascending 4 x its tile + the label modulo 4.
-
-    Labels that differ modulo 4 lie in different banks of shared memory. So each takes that t while
-    there is room, and the rest fill the tile's gaps, from its last step back.
-    """
-    counts, room = np.bincount(columns, minlength=4 * len(steps)), np.repeat(steps, 4)
-    t, step = columns & 3, expand(counts)[1]
-    extra = np.flatnonzero(step >= room[columns])
-    gap, back = expand(np.maximum(room - counts, 0))
-    order, tile = np.lexsort((back, gap >> 2)), columns[extra] >> 2
-    taken = order[np.searchsorted(gap >> 2, tile) + expand(np.bincount(tile))[1]]
-    t[extra], step[extra] = gap[taken] & 3, steps[tile] - 1 - back[taken]
-    return t, step
 
 
 class MixedLayout:
@@ -178,76 +156,37 @@ class MixedLayout:
         """
         shape = (len(self.couplings.passes), -(-max(map(len, blocks)) // TILE))
         wanted = self._pass[self._pair] >= 0
-        batches = links_into_blocks(self._alpha, blocks, sources, wanted, shifted=True)
-        parts = [self._some_tiles(links, shape[1]) for links in batches]
-        steps = np.zeros(shape[0] * shape[1], np.int64)
-        for part in parts:
-            steps[part.groups] = part.steps
+        links = linking_blocks(self._alpha, blocks, sources, wanted, shifted=True)
+        of_pairs = self._pass[self._pair], self._slot[self._pair]
+        given = links, *of_pairs, self.couplings.most_labels, WINDOW, -(-len(sources) // WINDOW)
+        spans = np.zeros((*shape, 2), np.int32)
+        trace_tiles(*given, spans, *_blank_quads(0))
+        steps = spans[..., 1].ravel()
         first_quad = offsets(-(-steps // 4))
         require_room(_QUAD_BYTES * int(first_quad[-1]), "a table of the mixed-spin term")
+        spans = int32_rows(first_quad[:-1], steps).reshape(spans.shape)
         labels, words = _blank_quads(first_quad[-1] + 1)
-        while parts:
-            part = parts.pop()
-            group, place = expand(-(-part.steps // 4))
-            quads = first_quad[part.groups[group]] + place
-            labels[quads], words[quads] = part.labels, part.words
+        trace_tiles(*given, spans, labels, words)
         group, place = expand(np.diff(first_quad))
-        ends = np.pad(int32_rows(group % shape[1], steps[group] - 4 * place), ((0, 1), (0, 0)))
-        return Tiles(int32_rows(first_quad[:-1], steps).reshape(*shape, 2), labels, words, ends)
-
-    def _some_tiles(self, links: Links, n_tiles: int) -> _SomeTiles:
-        """`links` are all those of some whole tiles."""
-        row, other, label = links.row, links.other, self._pair[links.p, links.q]
-        slot = self._slot[label]
-        group = self._pass[label] * n_tiles + row // TILE
-        keys, entry = np.unique(
-            group << 34 | (slot & 3) << 32 | other // WINDOW << 16 | slot, return_inverse=True
-        )
-        starts = runs(keys >> 34)
-        counts = np.diff(starts)
-        steps, number = -(-counts // 4), expand(counts)[0]
-        first_quad = offsets(-(-steps // 4))
-        t, step = _deal(4 * number + (keys >> 32 & 3), steps)
-        quad, step = first_quad[number] + step // 4, step % 4
-        labels, words = _blank_quads(first_quad[-1])
-        labels[quad, t, step] = keys & 0xFFFFFFFF
-        at = (256 * quad + 8 * t + 2 * step)[entry] + 32 * (row & 7) + (row >> 3 & 1)
-        words.ravel()[at] = (other % WINDOW + 1) << 1 | links.odd  # [quad, 4g + t, step, half]
-        return _SomeTiles(keys[starts[:-1]] >> 34, steps, labels, words)
+        ends = np.zeros((len(labels), 2), np.int32)
+        ends[:-1, 0], ends[:-1, 1] = group % shape[1], steps[group] - 4 * place
+        return Tiles(spans, labels, words, ends)
 
     def items(self, rows: np.ndarray, sources: np.ndarray) -> Items:
         """The beta links from `sources` to the output `rows`."""
-        wanted = self._beta_row[self._pair.T] >= 0
-        heads, outputs = [np.empty((0, 4), np.int32)], [np.empty(0, np.int32)]
-        term_starts, terms = [np.zeros(1, np.int32)], [np.empty(0, np.int32)]
+        labels = np.ascontiguousarray(self._pair.T)
+        links = linking(self._beta, sources, rows, self._beta_row[labels] >= 0, shifted=True)
+        given = links, self._class[labels], self._beta_row[labels], self._class_passes
+        bounds = self._beta.single_counts[sources] + self._beta.norb
+        parts = [(np.empty((0, 4), np.int32), *np.empty((3, 0), np.int32))]
         n_links = n_terms = 0
-        for links in link_batches(self._beta, sources, rows, wanted, shifted=True):
-            part = self._some_items(links, len(rows), n_links, n_terms)
-            heads.append(part.heads)
-            outputs.append(part.rows)
-            term_starts.append(part.term_starts[1:])
-            terms.append(part.terms)
-            n_links += len(part.rows)
-            n_terms += len(part.terms)
-        return Items(*(np.concatenate(parts) for parts in (heads, outputs, term_starts, terms)))
-
-    def _some_items(self, links: Links, n_rows: int, first_link: int, first_term: int) -> Items:
-        """`links` are all those of some sources, whose links and terms count from those given."""
-        label = self._pair[links.q, links.p]
-        group = links.row * self._classes + self._class[label]
-        order = np.argsort(group * n_rows + links.other, kind="stable")
-        term_starts = runs(group[order], links.other[order])
-        first_terms = order[term_starts[:-1]]
-        _, first, count = cut_runs(runs(group[first_terms]), self.couplings.most_links, 8)
-        source, value = np.divmod(group[first_terms[first]], self._classes)
-        part, place = expand(self._class_passes[value, 1])
-        the_pass = self._class_passes[value[part], 0] + place
-        return Items(
-            int32_rows(source[part], the_pass, first_link + first[part], count[part]),
-            links.other[first_terms].astype(np.int32),
-            int32_rows(first_term + term_starts).ravel(),
-            (self._beta_row[label[order]] << 1 | links.odd[order]).astype(np.int32),
-        )
+        for batch in batches(bounds, _BATCH_LINKS):
+            span = batch.start, batch.stop, int(bounds[batch].sum())
+            parts.append(some_items(*given, self.couplings.most_links, span, (n_links, n_terms)))
+            n_links += len(parts[-1][1])
+            n_terms += len(parts[-1][3])
+        heads, outputs, term_starts, terms = map(np.concatenate, zip(*parts, strict=True))
+        return Items(heads, outputs, np.append(term_starts, int32_rows(np.array([n_terms]))), terms)
 
 
 def _blank_quads(count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -23,6 +23,7 @@ from fulqrum_gpu.tables.workers import Workers, cut_runs, int32_rows, offsets, r
 PANEL_ROWS = 48
 _LEAST_ROWS = 3  # of a panel; fewer share too few loads to pay for their atomic additions
 _FRAGMENT_BYTES = 512
+_LEAST_ELEMENTS = 1 << 16  # that repay handing panels to another thread
 
 
 class Panels(NamedTuple):
@@ -71,9 +72,13 @@ def build_panels(
     strings = graph.words, rows, sources
     workers.map(
         lambda part: _fill(outline, spin, *strings, fragments, part.start, part.stop),
-        workers.split(range(len(outline.heads))),
+        _parts(len(outline.heads), elements, workers),
     )
     return Panels(outline.heads, outline.rows, outline.orders, fragments, elements)
+
+
+def _parts(panels: int, elements: int, workers: Workers) -> list[range]:
+    return workers.split(range(panels), 1 + panels * _LEAST_ELEMENTS // max(1, elements))
 
 
 def _blocks(pieces: Pieces, words: np.ndarray, sector: np.ndarray) -> np.ndarray:
@@ -135,7 +140,7 @@ def _outline(
         plan = firsts, piece, slot
         workers.map(
             lambda part: _trace(pieces, plan, n_sources, outline, part.start, part.stop),
-            workers.split(range(count)),
+            _parts(count, len(pieces.columns), workers),
         )
 
     heads = np.zeros((count, 4), np.int32)

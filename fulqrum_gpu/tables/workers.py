@@ -12,10 +12,11 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from fulqrum_gpu import interrupts
+from fulqrum_gpu.tables.bits import compiled, leaf
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
-TASKS = 3  # tables built at once
+TASKS = 4  # tables built at once
 
 
 class Workers:
@@ -146,13 +147,37 @@ def cut_runs(starts: np.ndarray, most: int, unit: int) -> tuple[np.ndarray, ...]
 
     Returns each part's run, start and length.
     """
-    sizes = np.diff(starts)
-    units = -(-sizes // unit)
-    parts = -(-units // (most // unit))
-    run, part = expand(parts)
-    first = part * units[run] // parts[run] * unit
-    last = np.minimum((part + 1) * units[run] // parts[run] * unit, sizes[run])
-    return run, starts[run] + first, last - first
+    return _cut_runs(np.ascontiguousarray(starts, np.int64), int(most), int(unit))
+
+
+@leaf
+def count_parts(size: int, most: int, unit: int) -> int:
+    """Into how many `cut_runs` cuts a run of this size."""
+    units = -(-size // unit)
+    return -(-units // (most // unit))
+
+
+@leaf
+def part_start(size: int, part: int, parts: int, unit: int) -> int:
+    """Where in the run each of them starts."""
+    return min(part * -(-size // unit) // parts * unit, size)
+
+
+@compiled
+def _cut_runs(starts: np.ndarray, most: int, unit: int) -> tuple[np.ndarray, ...]:
+    count = 0
+    for run in range(len(starts) - 1):
+        count += count_parts(starts[run + 1] - starts[run], most, unit)
+    table, count = np.empty((3, count), np.int64), 0
+    for run in range(len(starts) - 1):
+        size = starts[run + 1] - starts[run]
+        parts = count_parts(size, most, unit)
+        for part in range(parts):
+            first = part_start(size, part, parts, unit)
+            table[0, count], table[1, count] = run, starts[run] + first
+            table[2, count] = part_start(size, part + 1, parts, unit) - first
+            count += 1
+    return table[0], table[1], table[2]
 
 
 def batches(weights: np.ndarray, most: int) -> list[slice]:

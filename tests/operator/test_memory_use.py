@@ -19,7 +19,7 @@ from fulqrum_gpu.operators.whole import whole_demand, whole_operator
 from fulqrum_gpu.parallel.options import check_options
 from fulqrum_gpu.parallel.runtime import Runtime
 from fulqrum_gpu.spaces.subspace import Subspace
-from fulqrum_gpu.tables import families, links, merging, mixed, observables, pieces, room
+from fulqrum_gpu.tables import families, merging, mixed, observables, panels, pieces, room
 from fulqrum_gpu.tables.workers import Workers
 
 
@@ -29,10 +29,9 @@ def small_batches(monkeypatch):
         (families, "_PASS_ENTRIES", 4),
         (pieces, "_BATCH_ELEMENTS", 300),
         (merging, "_MERGED_AT_ONCE", 7),
-        (links, "_BATCH_LINKS", 40),
-        (links, "_BATCH_ROWS", 20),
+        (panels, "_LEAST_ELEMENTS", 1),
+        (mixed, "_BATCH_LINKS", 40),
         (mixed, "_BATCH_INTEGRALS", 100),
-        (observables, "_BATCH_MEMBERS", 30),
         (observables, "_SEGMENT", 8),
         (cpu_mixed, "_BATCH_STEPS", 3),
     ]:

@@ -16,7 +16,7 @@ from fulqrum_gpu.model.strings import as_string_set
 from fulqrum_gpu.tables import families
 from fulqrum_gpu.tables.elements import fold_reference
 from fulqrum_gpu.tables.graph import StringGraph
-from fulqrum_gpu.tables.links import link_batches
+from fulqrum_gpu.tables.links import FIELDS, linking, list_links
 from fulqrum_gpu.tables.panels import build_panels
 from fulqrum_gpu.tables.symmetry import find_irreps
 from fulqrum_gpu.tables.workers import Workers
@@ -39,8 +39,9 @@ def test_links_and_counts(seed, monkeypatch):
     np.testing.assert_array_equal(graph.double_counts, (apart == 2).sum(axis=1))
 
     rows, others = np.arange(2, len(strings)), np.arange(1, len(strings) - 2, 2)
-    batches = link_batches(graph, rows, others, np.ones((norb, norb), bool), shifted=False)
-    links = [link for batch in batches for link in np.transpose(batch).tolist()]
+    meant = linking(graph, rows, others, np.ones((norb, norb), bool), shifted=False)
+    table = np.empty((len(rows) * meant.most, FIELDS), np.int64)
+    links = table[: list_links(meant, 0, len(rows), table)].tolist()
     assert len(set(map(tuple, links))) == len(links)
     block = apart[np.ix_(rows, others)]
     assert len(links) == (block == 1).sum() + graph.nelec * (block == 0).sum()
