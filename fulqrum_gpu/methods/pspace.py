@@ -82,9 +82,9 @@ def _sizes(problem: Problem) -> dict[int, int]:
     """How many determinants each irrep's P-space has."""
     nroots = problem.settings.nroots
     irreps = list(dict.fromkeys(key.irrep for key in problem.sectors))
-    room = available_host_bytes()
     wholes = {irrep: problem.subspace.pattern(irrep, None).dimension for irrep in irreps}
-    if _dense_is_cheaper(problem) and dense_bytes(problem, wholes.values()) <= room / 2:
+    for_wholes = dense_bytes(problem, wholes.values())
+    if _dense_is_cheaper(problem) and for_wholes <= available_host_bytes() / 2:
         return wholes
     few = len(irreps) == 1 or problem.subspace.dimension <= SIZE
     sizes = dict.fromkeys(irreps, max(SIZE if few else SIZE // 2, 4 * nroots))
@@ -126,7 +126,10 @@ def _spectra(
     # With the sign -1 alone, only determinants that are their own image may be left.
     if (rows != columns).any():
         signs = [sign for sign in signs if (irrep, sign) in problem.sectors]
-    return {SectorKey(irrep, sign): _spectrum(matrix, rows, columns, sign) for sign in signs}
+    solve = partial(_spectrum, matrix, rows, columns)
+    side_by_side = len(matrix) <= SIZE + 1  # larger ones would double the peak of memory
+    spectra = terms.tiling.runtime.workers.map(solve, signs) if side_by_side else map(solve, signs)
+    return {SectorKey(irrep, sign): found for sign, found in zip(signs, spectra, strict=True)}
 
 
 def _determinants(

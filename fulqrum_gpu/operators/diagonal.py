@@ -1,6 +1,6 @@
 """The diagonal D of H, which is recomputed from small tables whenever it is used."""
 
-from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,10 +10,31 @@ from fulqrum_gpu.parallel.distribution import Block
 from fulqrum_gpu.parallel.stripe import Stripe
 from fulqrum_gpu.spaces.storage import Storage
 from fulqrum_gpu.spaces.tiling import Recipe
-from fulqrum_gpu.tables.diagonal import Diagonal, column_energies, diagonal_block, row_energies
+from fulqrum_gpu.tables.diagonal import (
+    ColumnEnergies,
+    Diagonal,
+    Lowest,
+    RowEnergies,
+    column_energies,
+    diagonal_block,
+    keep_lowest,
+    row_energies,
+)
 from fulqrum_gpu.tables.moves import Rows
 
-_ROW_ELEMENTS = 1 << 20  # of the diagonal, formed on the host in one go
+_NO_KEY = np.iinfo(np.int64).max
+
+
+class _Half(NamedTuple):
+    """What one spin gives to a `Diagonal`. A device leaves the last field on the host."""
+
+    energies: Array
+    terms: Array
+    on_host: RowEnergies | ColumnEnergies
+
+    @classmethod
+    def of(cls, table: RowEnergies | ColumnEnergies) -> "_Half":
+        return cls(table[0], table[1], table)
 
 
 class StoredDiagonal:
@@ -24,22 +45,28 @@ class StoredDiagonal:
         self._storage = storage
         pairs = terms.hamiltonian.pair_index.diagonal()
         self._coulomb = terms.hamiltonian.eri_pairs[1][np.ix_(pairs, pairs)]
-        self._blocks = [
-            (block, self._on_device(block.rows, block.columns), block.of(storage.rows))
-            for block in storage.share.blocks.values()
-        ]
+        blocks = storage.share.blocks.values()
+        recipes = [self._recipes(block.rows, block.columns) for block in blocks]
+        terms.tables.begin(recipe for pair in recipes for recipe in pair)
+        self._blocks: list[tuple[Block, Diagonal, Rows]] = []
+        self._on_host: list[Diagonal] = []
+        for block, pair in zip(blocks, recipes, strict=True):
+            down, across = map(terms.tables.get, pair)
+            self._blocks.append((block, Diagonal(*down[:2], *across[:2]), block.of(storage.rows)))
+            self._on_host.append(Diagonal(*down.on_host, *across.on_host))
 
-    def _on_device(self, rows: Stripe, columns: Stripe) -> Diagonal:
+    def _recipes(self, rows: Stripe, columns: Stripe) -> tuple[Recipe[_Half], Recipe[_Half]]:
         (alpha, beta), spins = self._storage.subspace.graphs, self._terms.spins
+        coulomb = self._coulomb
         of_rows = Recipe(
             ("row energies", rows),
-            lambda: row_energies(alpha, beta, spins[1], self._coulomb, rows.members()),
+            lambda: _Half.of(row_energies(alpha, beta, spins[1], coulomb, rows.members())),
         )
         of_columns = Recipe(
             ("column energies", columns),
-            lambda: column_energies(alpha, spins[0], columns.members()),
+            lambda: _Half.of(column_energies(alpha, spins[0], columns.members())),
         )
-        return Diagonal(*self._terms.tables.get(of_rows), *self._terms.tables.get(of_columns))
+        return of_rows, of_columns
 
     def blocks(self) -> list[tuple[Block, Diagonal, Rows]]:
         """This rank's blocks, each with its tables on the device."""
@@ -55,58 +82,34 @@ class StoredDiagonal:
         """This rank's share of D, on the host, for a storage that is not packed."""
         assert self._storage.sign is None
         parts = [
-            diagonal_block(
-                self._on_host(diagonal), np.arange(block.rows.size), self._lengths(block)
-            ).ravel()
-            for block, diagonal, _ in self._blocks
+            diagonal_block(diagonal, np.arange(block.rows.size), self._lengths(block)).ravel()
+            for (block, _, _), diagonal in zip(self._blocks, self._on_host, strict=True)
         ]
         return parts[0] if len(parts) == 1 else np.concatenate([np.empty(0), *parts])
 
     def _lengths(self, block: Block) -> np.ndarray:
         return block.of(self._storage.share.table).lengths
 
-    def _on_host(self, diagonal: Diagonal) -> Diagonal:
-        return Diagonal(*map(self._storage.runtime.device.to_host, diagonal))
-
     def lowest(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Collective. The rows and columns of the lowest stored entries, lowest first.
 
         Ties go by position, so they are the same on any grid and device.
         """
-        kernels = self._storage.runtime.device.vectors
-        n_alpha = len(self._storage.subspace.alpha)
-        by_block = (kernels.row_minima(diagonal, rows) for _, diagonal, rows in self._blocks)
-        minima = np.concatenate([np.empty(0), *by_block])
-        # They lie in the rows with the lowest minima, and no higher than the last of those.
-        chosen = np.argsort(minima, kind="stable")[:count]
-        ceiling = minima[chosen[-1]] if len(chosen) == count else np.inf
-        values, keys = np.empty(0), np.empty(0, np.int64)
-        for block, rows, entries in self._formed(chosen):
-            if ceiling == np.inf and entries.size > count:
-                ceiling = np.partition(entries, count - 1, axis=None)[count - 1]
-            low = np.flatnonzero(entries <= min(ceiling, np.finfo(float).max))
-            i, j = np.divmod(low, block.columns.size)
-            found = block.rows.members()[rows[i]] * n_alpha + block.columns.members()[j]
-            values, keys = _lowest(np.append(values, entries[i, j]), np.append(keys, found), count)
-        every = self._storage.runtime.team.gather((values, keys))
+        every = self._storage.runtime.team.gather(self._own_lowest(count))
         values, keys = map(np.concatenate, zip(*every, strict=True))
-        return np.divmod(_lowest(values, keys, count)[1], n_alpha)
+        keys = keys[np.lexsort((keys, values))[:count]]
+        return np.divmod(keys[keys != _NO_KEY], len(self._storage.subspace.alpha))
 
-    def _formed(self, chosen: np.ndarray) -> Iterator[tuple[Block, np.ndarray, np.ndarray]]:
-        """Rows that are numbered through all blocks, a few at a time; infinite where unstored."""
-        for block, diagonal, _ in self._blocks:
-            mine = chosen[(chosen >= 0) & (chosen < block.rows.size)]
-            chosen = chosen - block.rows.size
-            if not len(mine):
-                continue
-            on_host = self._on_host(diagonal)
-            lengths = self._lengths(block)
-            step = max(1, _ROW_ELEMENTS // block.columns.size)
-            for start in range(0, len(mine), step):
-                rows = mine[start : start + step]
-                yield block, rows, diagonal_block(on_host, rows, lengths)
-
-
-def _lowest(values: np.ndarray, keys: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    order = np.lexsort((keys, values))[:count]
-    return values[order], keys[order]
+    def _own_lowest(self, count: int) -> Lowest:
+        """Only rows whose minimum can still count are formed, the likeliest first."""
+        kernels, n_alpha = self._storage.runtime.device.vectors, len(self._storage.subspace.alpha)
+        minima = [kernels.row_minima(diagonal, rows) for _, diagonal, rows in self._blocks]
+        # So many rows each have an entry up to the last of their minima.
+        ceiling = np.sort(np.concatenate([np.full(count, np.finfo(float).max), *minima]))[count - 1]
+        lowest = Lowest(np.full(count, ceiling), np.full(count, _NO_KEY))
+        for number in np.argsort([of_block.min() for of_block in minima]):
+            block, of_rows = self._blocks[number][0], minima[number]
+            keys = block.rows.members() * n_alpha, block.columns.members()
+            rows, lengths = np.argsort(of_rows), self._lengths(block)
+            keep_lowest(self._on_host[number], rows, of_rows, lengths, keys, lowest)
+        return lowest

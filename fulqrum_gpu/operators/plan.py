@@ -187,7 +187,9 @@ def plan_tiling(runtime: Runtime, demand: Demand) -> Tiling:
     """Collective. Lay the subspace out in the memory that is free now."""
     runtime.measure_memory()
     threads = runtime.workers.count
-    new_threads, blas_callers = (threads + TASKS, TASKS) if threads > 1 else (0, 1)
+    new_threads, blas_callers = (
+        (threads + TASKS, min(max(threads, TASKS), 2 * TASKS)) if threads > 1 else (0, 1)
+    )
     room = runtime.placement.host.room(set_up_reserve(new_threads, blas_callers))
     rooms, counts = zip(*runtime.team.gather((room, threads)), strict=True)
     link = "cpu" if runtime.device.name == "cpu" else runtime.backend

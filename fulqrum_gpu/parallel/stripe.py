@@ -51,6 +51,8 @@ class Stripe(NamedTuple):
 
     def members(self) -> np.ndarray:
         """All of them, as int64."""
+        if self.period == 1:
+            return np.arange(self.start, self.stop)
         runs, rest = np.divmod(self._below(self.start) + np.arange(self.size), self.run)
         return self.origin + (runs * self.period + self.phase) * self.run + rest
 

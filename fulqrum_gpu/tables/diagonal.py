@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fulqrum_gpu.tables.bits import compiled
+from fulqrum_gpu.tables.bits import compiled, int64, leaf
 from fulqrum_gpu.tables.elements import SpinIntegrals, diagonal_element
 from fulqrum_gpu.tables.graph import StringGraph
 
@@ -70,12 +70,18 @@ def column_energies(graph: StringGraph, spin: SpinIntegrals, strings: np.ndarray
     differs = graph.occupations[strings] != graph.reference
     most = np.count_nonzero(differs, axis=1).max(initial=0)
     terms = np.full((most, len(strings)), len(varying), np.int16)
-    counts = np.zeros(len(strings), np.int64)
-    for field, p in enumerate(varying):
-        columns = np.flatnonzero(differs[:, p])
-        terms[counts[columns], columns] = field
-        counts[columns] += 1
+    _list_terms(differs, varying, terms)
     return ColumnEnergies(string_energies(spin, graph.words[strings]), terms)
+
+
+@leaf
+def _list_terms(differs: np.ndarray, varying: np.ndarray, terms: np.ndarray) -> None:
+    for string in range(len(differs)):
+        count = 0
+        for field in range(len(varying)):
+            if differs[string, varying[field]]:
+                terms[count, string] = field
+                count += 1
 
 
 @compiled
@@ -98,6 +104,55 @@ def diagonal_block(diagonal: Diagonal, rows: np.ndarray, lengths: np.ndarray) ->
         diagonal_row(diagonal, row, block[i, : lengths[row]])
         block[i, lengths[row] :] = np.inf
     return block
+
+
+class Lowest(NamedTuple):
+    """The lowest entries so far, by value and then by key, in a heap with the highest first."""
+
+    values: np.ndarray
+    keys: np.ndarray
+
+
+@compiled
+def keep_lowest(
+    diagonal: Diagonal,
+    rows: np.ndarray,
+    minima: np.ndarray,
+    lengths: np.ndarray,
+    keys: tuple[np.ndarray, np.ndarray],
+    lowest: Lowest,
+) -> None:
+    """Offer it these rows, whose minima ascend. The key of D[b, a] is keys[0][b] + keys[1][a]."""
+    entries = np.empty(len(diagonal.columns))
+    for row in rows:
+        if minima[row] > lowest.values[0]:
+            return
+        diagonal_row(diagonal, row, entries[: lengths[row]])
+        for a in range(lengths[row]):
+            if entries[a] <= lowest.values[0]:
+                _offer(lowest, entries[a], keys[0][row] + keys[1][a])
+
+
+@leaf
+def _above(value: float, key: int, lowest: Lowest, at: int) -> bool:
+    return value > lowest.values[at] or (value == lowest.values[at] and key > lowest.keys[at])
+
+
+@leaf
+def _offer(lowest: Lowest, value: float, key: int) -> None:
+    values, keys = lowest
+    at = int64(0)
+    if _above(value, key, lowest, at):
+        return
+    while 2 * at + 1 < len(values):
+        child = 2 * at + 1
+        if child + 1 < len(values) and _above(values[child + 1], keys[child + 1], lowest, child):
+            child += 1
+        if _above(value, key, lowest, child):
+            break
+        values[at], keys[at] = values[child], keys[child]
+        at = child
+    values[at], keys[at] = value, key
 
 
 @compiled

@@ -1,4 +1,5 @@
 """Every stored form, on every exchange, against the dense reference."""
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -9,12 +10,15 @@ from storages import EXCHANGES, product, stored, terms_on, use_small_parts
 from fulqrum_gpu import LocalComm, MolecularHamiltonian, TileGPUResidentHamiltonian
 from fulqrum_gpu.model.generate import generated_problem
 from fulqrum_gpu.model.orbsym import string_irreps
+from fulqrum_gpu.model.strings import all_strings
 from fulqrum_gpu.operators.density import density_matrices
 from fulqrum_gpu.operators.diagonal import StoredDiagonal
 from fulqrum_gpu.operators.operator import Operator
 from fulqrum_gpu.operators.spin import add_spin_square
 from fulqrum_gpu.operators.weights import string_sizes
+from fulqrum_gpu.operators.whole import whole_operator
 from fulqrum_gpu.parallel import windows
+from fulqrum_gpu.parallel.runtime import Runtime
 from fulqrum_gpu.spaces.state import everyones_chunks
 from fulqrum_gpu.spaces.storage import Storage
 
@@ -166,3 +170,22 @@ def test_many_tiles_and_slabs_equal_the_whole_matrix(device, irrep, sign, case, 
     with TileGPUResidentHamiltonian(hamiltonian, strings, strings, **options) as op:
         close(ours, op.matvec_local(matrix))
         close(flatten(rdms), flatten(op.compute_rdms(matrix, rank=2)))
+
+
+@pytest.mark.parametrize("ranks", [1, 3])
+@pytest.mark.parametrize("count", [1, 7, 40, 5000])
+def test_the_lowest_diagonal_entries_with_ties_by_position(device, ranks, count):
+    levels, eri = np.array([0.0, 1, 1, 2, 2, 2, 3]), np.zeros((7,) * 4)
+    eri[(range(7),) * 4] = 4.0
+    alpha, beta = all_strings(7, 3), all_strings(7, 2)
+    a, b = alpha.occupations().astype(float), beta.occupations().astype(float)
+    diagonal = (b @ levels)[:, None] + a @ levels + 4 * b @ a.T
+
+    def run(comm):
+        with closing(Runtime({"comm": comm, "device": device})) as runtime, runtime.active():
+            hamiltonian = MolecularHamiltonian(np.diag(levels), eri)
+            operator = whole_operator(runtime, hamiltonian, (alpha, beta))
+            return StoredDiagonal(operator.terms, operator.source).lowest(count)
+
+    expected = np.divmod(np.argsort(diagonal, axis=None, kind="stable")[:count], len(alpha))
+    np.testing.assert_array_equal(on_ranks(ranks, run), [expected] * ranks)
