@@ -80,7 +80,7 @@ class Result:
     def amplitudes(self, root: int = 0) -> np.ndarray:
         """The (n_alpha, n_beta) matrix on the host of every rank, as PySCF lays it out."""
         with self._runtime.active():
-            return np.ascontiguousarray(self._state(root).matrix().T)
+            return self._state(root).amplitudes()
 
     def occupancies(self, root: int = 0) -> tuple[np.ndarray, np.ndarray]:
         """The mean occupation of each orbital, alpha and beta."""

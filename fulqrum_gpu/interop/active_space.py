@@ -88,7 +88,7 @@ class ActiveSpace:
                 guess=guess if starts else None, earlier=self._solved,
             )  # fmt: skip
             self._solved = solution.states[0].storage.tiling
-            return solution, [np.ascontiguousarray(s.matrix().T) for s in solution.states]
+            return solution, [state.amplitudes() for state in solution.states]
 
     def close(self) -> None:
         """Free the tables and the runtime."""

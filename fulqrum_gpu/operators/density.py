@@ -24,6 +24,7 @@ from fulqrum_gpu.tables.observables import (
     LabelGroups,
     Overlaps,
     RowLinks,
+    add_antisymmetric,
     density_links,
     label_groups,
     overlaps,
@@ -36,10 +37,15 @@ Rdms = np.ndarray | Matrices | tuple[Matrices, Matrices]
 
 def density_matrices(state: State, rank: int, spin_summed: bool) -> Rdms:
     """Collective. `rank` is the order, 1 or 2; the results are on the host of every rank."""
-    ones, twos = spin_resolved(state, rank)
     if not spin_summed:
+        ones, twos = spin_resolved(state, rank)
         return ones if rank == 1 else (ones, twos)
-    return ones[0] + ones[1] if rank == 1 else (ones[0] + ones[1], summed_over_spins(twos))
+    ones, pairs = _same_spin(state, rank)
+    if rank == 1:
+        return ones[0] + ones[1]
+    total = _OppositeSpins(state.storage).both_orders(state.vector)
+    add_antisymmetric(pairs[0] + pairs[1], total)
+    return ones[0] + ones[1], total
 
 
 def summed_over_spins(twos: Matrices) -> np.ndarray:
@@ -50,6 +56,17 @@ def summed_over_spins(twos: Matrices) -> np.ndarray:
 
 def spin_resolved(state: State, rank: int) -> tuple[Matrices, Matrices]:
     """Collective. (ga, gb), and for rank 2 (Gaa, Gab, Gbb)."""
+    ones, pairs = _same_spin(state, rank)
+    if rank == 1:
+        return ones, ()
+    ab = _OppositeSpins(state.storage).of(state.vector)
+    aa, bb = np.zeros(ab.shape), np.zeros(ab.shape)
+    add_antisymmetric(pairs[0], aa)
+    add_antisymmetric(pairs[1], bb)
+    return ones, (aa, ab, bb)
+
+
+def _same_spin(state: State, rank: int) -> tuple[Matrices, Matrices]:
     if rank not in (1, 2):
         raise ValueError(f"the rank of a density matrix must be 1 or 2; got {rank!r}")
     storage, norb = state.storage, state.storage.subspace.norb
@@ -57,10 +74,7 @@ def spin_resolved(state: State, rank: int) -> tuple[Matrices, Matrices]:
     if rank == 2:
         what = f"the two-particle density matrices of {norb} orbitals"
         require_host_bytes(5 * DOUBLE.itemsize * norb**4, what)
-    ones, twos = _SameSpin(storage, int(rank)).of(state.vector)
-    if rank == 1:
-        return ones, ()
-    return ones, (twos[0], _OppositeSpins(storage).of(state.vector), twos[1])
+    return _SameSpin(storage, int(rank)).of(state.vector)
 
 
 class _SameSpin(SizeTerms):
@@ -106,7 +120,7 @@ class _SameSpin(SizeTerms):
         return half + half.T
 
     def of(self, x: Array) -> tuple[Matrices, Matrices]:
-        """(ga, gb), and (Gaa, Gbb) or nothing."""
+        """(ga, gb), and for rank 2 each spin's <p+ r+ s q> for p < r and q < s."""
         storage = self._storage
         program = storage.program(SPINS, storage, AMPLITUDES)
         steps = [step for step in steps_of(program.schedule) if isinstance(step, SameSpin)]
@@ -118,10 +132,13 @@ class _SameSpin(SizeTerms):
             held, weights = self._graphs[spin].occupations.astype(float), sizes[spin].weights
             ones.append(self._symmetric(spin, 1) + np.diag(weights @ held))
             if 2 in self._orders:
-                twos.append(_antisymmetric(self._symmetric(spin, 2), held.T * weights @ held))
+                twos.append(self._symmetric(spin, 2))
+                np.fill_diagonal(
+                    twos[-1], (held.T * weights @ held)[np.tri(len(held.T), k=-1, dtype=bool)]
+                )
         if storage.sign:
             ones += [matrix.copy() for matrix in ones]
-            twos += [matrix.copy() for matrix in twos]
+            twos += twos
         return tuple(ones), tuple(twos)
 
 
@@ -169,6 +186,19 @@ class _OppositeSpins:
 
     def of(self, x: Array) -> np.ndarray:
         """Gab."""
+        sums = self._summed(x)
+        if (
+            self._storage.sign
+        ):  # the ket was sqrt(2) C, and L^T gives the same with the spins exchanged
+            return (sums + sums.transpose(2, 3, 0, 1)) / 2
+        return np.ascontiguousarray(sums.transpose(2, 3, 0, 1))
+
+    def both_orders(self, x: Array) -> np.ndarray:
+        """Gab + Gba."""
+        sums = self._summed(x)
+        return np.add(sums, sums.transpose(2, 3, 0, 1), order="C")
+
+    def _summed(self, x: Array) -> np.ndarray:
         storage, norb = self._storage, self._storage.subspace.norb
         program = storage.program(("mixed",), storage, FOR_PRODUCTS)
         for step in steps_of(program.schedule):
@@ -179,21 +209,7 @@ class _OppositeSpins:
         storage.scale_own_images(bra, math.sqrt(0.5))
         storage.runtime.executor.run(program, x, bra, self)
         sums = storage.runtime.team.sum(self._device.to_host(self._sums)).reshape((norb,) * 4)
-        if storage.sign:  # the ket was sqrt(2) C, and L^T gives the same with the spins exchanged
-            return (sums + sums.transpose(2, 3, 0, 1)) / 2
-        # Only r >= s was summed; the rest follows from <E_pq E_rs> = <E_qp E_sr>.
-        r, s = np.tril_indices(norb, -1)
-        sums[s, r] = sums[r, s].transpose(0, 2, 1)
-        return np.ascontiguousarray(sums.transpose(2, 3, 0, 1))
-
-
-def _antisymmetric(pairs: np.ndarray, both_held: np.ndarray) -> np.ndarray:
-    """G from <p+ r+ s q> for p < r and q < s, whose diagonal is to come from `both_held`."""
-    norb = len(both_held)
-    high, low = np.tril_indices(norb, -1)
-    pairs[np.diag_indices_from(pairs)] += both_held[high, low]
-    full = np.zeros((norb,) * 4)
-    p, r = low[:, None], high[:, None]
-    full[p, low, r, high] = full[r, high, p, low] = pairs
-    full[r, low, p, high] = full[p, high, r, low] = -pairs
-    return full
+        if not storage.sign:  # only r >= s was summed, and <E_pq E_rs> = <E_qp E_sr>
+            r, s = np.tril_indices(norb, -1)
+            sums[s, r] = sums[r, s].transpose(0, 2, 1)
+        return sums

@@ -40,9 +40,11 @@ def share_addresses(share: Share, n_beta: int, n_alpha: int) -> Addresses:
 
 
 def matrix_addresses(n_beta: int, n_alpha: int) -> Addresses:
-    """Those of the whole (n_beta, n_alpha) matrix."""
+    """Those of the whole matrix, laid out as (n_alpha, n_beta)."""
     rows, columns = np.arange(n_beta), np.arange(n_alpha)
-    return Addresses(0 * rows, n_alpha * rows, np.full(n_beta, n_alpha), 0 * columns, columns)
+    return Addresses(
+        0 * rows, rows, np.full(n_beta, n_alpha * n_beta), 0 * columns, n_beta * columns
+    )
 
 
 @leaf

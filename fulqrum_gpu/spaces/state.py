@@ -26,11 +26,15 @@ class State:
         return self.storage.chunks(self.vector)
 
     def matrix(self) -> np.ndarray:
-        """Collective. The whole (n_beta, n_alpha) matrix on the host, with strings ascending."""
+        """Collective. C[beta, alpha]: the transpose of `amplitudes`."""
+        return self.amplitudes().T
+
+    def amplitudes(self) -> np.ndarray:
+        """Collective. The whole (n_alpha, n_beta) matrix on the host, with strings ascending."""
         subspace, team = self.storage.subspace, self.storage.runtime.team
         require_host_bytes(2 * self.vector.itemsize * subspace.dimension, "the whole vector")
         n_alpha, n_beta = map(len, subspace.strings)
-        whole = np.zeros((n_beta, n_alpha))
+        whole = np.zeros((n_alpha, n_beta))
         addresses = matrix_addresses(n_beta, n_alpha)
         add_chunks(
             self.chunks(), np.arange(n_alpha), np.arange(n_beta), addresses, None, whole.ravel()

@@ -234,3 +234,17 @@ def _squares(
                 members[n_members, 0], members[n_members, 1] = string, label << 1 | odd & 1
             n_members += 1
     return n_heads, n_members
+
+
+@leaf
+def add_antisymmetric(pairs: np.ndarray, out: np.ndarray) -> None:
+    """out[p, q, r, s] += <p+ r+ s q>, which `pairs` has for p < r and q < s by their labels."""
+    norb = len(out)
+    for p in range(norb):
+        for q in range(norb):
+            for r in range(norb):
+                row = max(p, r) * (max(p, r) - 1) // 2 + min(p, r)
+                for s in range(norb if r != p else 0):
+                    if s != q:
+                        value = pairs[row, max(q, s) * (max(q, s) - 1) // 2 + min(q, s)]
+                        out[p, q, r, s] += value if (p < r) == (q < s) else -value

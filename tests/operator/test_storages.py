@@ -1,4 +1,5 @@
 """Every stored form, on every exchange, against the dense reference."""
+
 from contextlib import closing
 
 import numpy as np
