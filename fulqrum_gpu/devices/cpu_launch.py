@@ -19,7 +19,7 @@ from fulqrum_gpu.devices.cpu_terms import STRIP, Matrix
 from fulqrum_gpu.tables.diagonal import Diagonal
 from fulqrum_gpu.tables.graph import TILE
 from fulqrum_gpu.tables.mixed import Couplings, Items, MixedShape, Tiles
-from fulqrum_gpu.tables.moves import COLUMNS, ROWS, Moves, Rows
+from fulqrum_gpu.tables.moves import COLUMNS, EVERYTHING, ROWS, Moves, Rows
 from fulqrum_gpu.tables.observables import LabelGroups, LabelLists, Overlaps, RowLinks
 from fulqrum_gpu.tables.panels import Panels
 from fulqrum_gpu.tables.workers import Workers
@@ -32,7 +32,9 @@ _Result = TypeVar("_Result")
 
 def _flat(matrix: np.ndarray) -> Matrix:
     rows, columns = matrix.shape
-    stride = matrix.strides[0] // matrix.itemsize if rows > 1 and columns else columns
+    if matrix.flags.c_contiguous:
+        return matrix.reshape(-1), columns
+    stride = matrix.strides[0] // matrix.itemsize
     return as_strided(matrix, ((rows - 1) * stride + columns,), (matrix.itemsize,)), stride
 
 
@@ -80,10 +82,16 @@ class CpuVectors(Threaded, VectorKernels):
         return sum(self._split(cpu_vectors.residual, len(out), LEAST_ELEMENTS, *args))
 
     def move(self, moves: Moves, starts: Array, source: Array, target: Array, *, add: bool) -> None:
-        # One rectangle after another, since two may add to one place.
-        for rectangle, factors in zip(moves.rectangles, moves.factors, strict=True):
-            args = rectangle, factors, starts, source, target, add
-            self._split_rows(cpu_move.move, int(rectangle[ROWS]), int(rectangle[COLUMNS]), *args)
+        # One rectangle after another, since two may add to one place. Only large ones are split.
+        args, done = (starts, source, target, add), 0
+        if self._workers.count > 1:
+            rows, columns = moves.rectangles[:, ROWS], moves.rectangles[:, COLUMNS]
+            for large in np.flatnonzero(rows * columns > LEAST_ELEMENTS).tolist():
+                cpu_move.move(moves, done, large, *args, 0, EVERYTHING)
+                done = large + 1
+                shape = int(rows[large]), int(columns[large])
+                self._split_rows(cpu_move.move, *shape, moves, large, done, *args)
+        cpu_move.move(moves, done, len(moves.rectangles), *args, 0, EVERYTHING)
 
     def precondition(
         self, diagonal: Diagonal, rows: Rows, shift: float, least: float, x: Array, out: Array

@@ -1,7 +1,9 @@
 """The CPU forms of the mixed-spin term and its density matrix, on the CUDA kernels' tables.
 
 A CPU gains nothing from the zeros that fill a tile. So each call first lists the real alpha links,
-in four columns side by side, and eight beta links lie along the vector registers.
+in four columns side by side, and eight beta links lie along the vector registers. FP32 has twice
+the lanes, but few rows have so many links, so it takes a *bundle* of two source rows, whose links
+alternate. In FP64 a bundle is one row.
 """
 
 from collections.abc import Iterator
@@ -10,14 +12,20 @@ import numpy as np
 
 from fulqrum_gpu.devices.cpu_terms import Matrix
 from fulqrum_gpu.devices.simd import (
+    COLUMNS_AT_ONCE,
     LANES,
     Vector,
-    add_first,
+    add_columns,
+    aligned_zeros,
     fma,
     lane,
+    lanes,
     load,
+    load_first,
     spread,
-    transposed,
+    spread_word,
+    store_first,
+    transpose,
     zero,
 )
 from fulqrum_gpu.tables.bits import compiled, int64, leaf
@@ -29,15 +37,34 @@ from fulqrum_gpu.tables.observables import LabelGroups, RowLinks
 
 _SIDE = 4  # sums formed together
 _BATCH_STEPS = 1 << 11  # of a table of label groups, listed in one go
+_LINK, _START, _LENGTH = range(3)  # the rows of `by_lane`: a beta link, and where its output lies
+
+
+@leaf
+def _list_string(
+    tiles: Tiles, quad: int, steps: int, string: int, bundle: int, links: np.ndarray, at: int
+) -> int:
+    """Write the links of one string of a tile to links[at::4]; gives the place after them."""
+    for step in range(steps):
+        labels = tiles.labels[np.uint64(quad + (step >> 2))]
+        words = tiles.words[np.uint64(quad + (step >> 2))]
+        for t in range(4):
+            label = int64(labels[t, step & 3])
+            word = int64(words[4 * (string & 7) + t, step & 3, string >> 3 & 1])
+            link = (LANES * (label & 0xFFFF) << 32) + 2 * (label >> 16) * WINDOW + word - 1
+            real = int64(word != 0)  # a branch would often be mispredicted
+            links[np.uint64(at)] = real * bundle * link
+            at += real * _SIDE
+    return at
 
 
 @compiled
-def _list_links(tiles: Tiles, first: int, last: int) -> tuple[np.ndarray, np.ndarray]:
+def _list_links(tiles: Tiles, first: int, last: int, bundle: int) -> tuple[np.ndarray, np.ndarray]:
     """The links of the tiles [first, last), and where those of each four strings start, by pass.
 
-    A link is 8 x its label << 32 | its place in the signed row; 0 pads the shorter lists.
+    A link is its place in the factors << 32 | that in the signed rows; 0 pads the shorter lists.
     """
-    spans, labels, words = tiles.spans[:, first:last], tiles.labels, tiles.words
+    spans = tiles.spans[:, first:last]
     starts = np.empty((len(spans), (last - first) * TILE // _SIDE + 1), np.int64)
     links, n = np.zeros(4 * TILE * spans[:, :, 1].sum(), np.int64), 0
     for the_pass in range(len(spans)):
@@ -45,38 +72,33 @@ def _list_links(tiles: Tiles, first: int, last: int) -> tuple[np.ndarray, np.nda
             quad, steps = spans[the_pass, string // TILE, 0], spans[the_pass, string // TILE, 1]
             starts[the_pass, string // _SIDE] = end = n
             for i in range(_SIDE):
-                g, half, at = (string + i) % 8, string % TILE // 8, n + i
-                for step in range(steps):
-                    for t in range(4):
-                        word = int64(words[quad + step // 4, 4 * g + t, step % 4, half])
-                        if word:
-                            label = int64(labels[quad + step // 4, t, step % 4])
-                            place = 2 * (label >> 16) * WINDOW + word - 1
-                            links[at] = LANES * (label & 0xFFFF) << 32 | place
-                            at += _SIDE
-                end = max(end, at - i)
+                after = _list_string(tiles, quad, steps, string + i, bundle, links, n + i)
+                end = max(end, after - i)
             n = end
         starts[the_pass, -1] = n
     return starts, links
 
 
-@compiled
-def _zero_factors(labels: int, like: np.ndarray) -> np.ndarray:
-    """Eight for each label, which lie in one cache line."""
-    room = np.zeros((labels + 1) * LANES, like.dtype)
-    return room[-room.ctypes.data // room.itemsize % LANES :]
+@leaf
+def _bundle(like: np.ndarray) -> int:
+    """The rows of a bundle."""
+    return lanes(like) // LANES
 
 
 @leaf
-def _load_signed(row: np.ndarray, signed: np.ndarray) -> None:
-    """After a zero, each value and its negative."""
-    for a in range(len(signed) // 2):
-        signed[2 * a + 1], signed[2 * a + 2] = row[a], -row[a]
+def _load_signed(x: Matrix, row: int, last: int, signed: np.ndarray) -> None:
+    """After zeros, each column of the bundle [row, last] and its negative."""
+    n = _bundle(signed)
+    for a in range(len(signed) // (2 * n)):
+        for j in range(n):
+            value = x[0][np.uint64(min(row + j, last) * x[1] + a)]
+            signed[np.uint64((2 * a + 1) * n + j)] = value
+            signed[np.uint64((2 * a + 2) * n + j)] = -value
 
 
 @leaf
 def _add_link(total: Vector, link: int, signed: np.ndarray, factors: np.ndarray) -> Vector:
-    return fma(spread(signed, link & 0xFFFFFFFF), load(factors, link >> 32), total)
+    return fma(spread_word(signed, link & 0xFFFFFFFF), load(factors, link >> 32), total)
 
 
 @leaf
@@ -102,22 +124,84 @@ def _sweep(
     y: np.ndarray,
     row_at: np.ndarray,
     lengths: np.ndarray,
+    longest: int,
 ) -> None:
-    """Add to eight rows of y, of which the first is the longest."""
-    for left in range(0, lengths[0], LANES):
+    """Add to a row of y from each lane."""
+    for left in range(0, longest, COLUMNS_AT_ONCE):
         at = np.uint64(left // _SIDE)
         start, middle, stop = starts[at], starts[at + np.uint64(1)], starts[at + np.uint64(2)]
         if start < stop:
             first = _sums(links, start, middle, signed, factors)
-            rows = transposed(first + _sums(links, middle, stop, signed, factors))
-            add_first(y, row_at[0] + left, lengths[0] - left, rows[0])
-            add_first(y, row_at[1] + left, lengths[1] - left, rows[1])
-            add_first(y, row_at[2] + left, lengths[2] - left, rows[2])
-            add_first(y, row_at[3] + left, lengths[3] - left, rows[3])
-            add_first(y, row_at[4] + left, lengths[4] - left, rows[4])
-            add_first(y, row_at[5] + left, lengths[5] - left, rows[5])
-            add_first(y, row_at[6] + left, lengths[6] - left, rows[6])
-            add_first(y, row_at[7] + left, lengths[7] - left, rows[7])
+            second = _sums(links, middle, stop, signed, factors)
+            add_columns(y, row_at, lengths, left, first + second)
+
+
+@leaf
+def _choose_links(
+    spans: np.ndarray,
+    taken: int,
+    outputs: np.ndarray,
+    rows: Rows,
+    start: int,
+    stop: int,
+    by_lane: np.ndarray,
+) -> int:
+    """Deal eight links of each row to the lanes, after `taken` of them; gives the longest output.
+
+    Links are taken from the last, whose row is the longest. Outputs are the columns [start, stop).
+    """
+    longest, n = 0, len(spans)
+    for j in range(n):
+        for k in range(LANES):
+            link, at, length = spans[j, 1] - 1 - taken - k, 0, 0
+            if link >= spans[j, 0]:
+                output = np.uint32(outputs[np.uint64(link)])
+                at, length = rows.starts[output] + start, min(stop, rows.lengths[output]) - start
+            i = np.uint64(k * n + j)
+            by_lane[_LINK, i], by_lane[_START, i], by_lane[_LENGTH, i] = link, at, length
+            longest = max(longest, length)
+    return longest
+
+
+@leaf
+def _sum_terms(
+    couplings: Couplings,
+    the_pass: int,
+    items: Items,
+    by_lane: np.ndarray,
+    signs: np.ndarray,
+    out: np.ndarray,
+    stride: int,
+) -> None:
+    """out[i stride :] = the coefficients of lane i, if it has an output; `signs` are 1 and -1."""
+    integrals = couplings.integrals
+    column, n_labels = couplings.passes[the_pass, 0], couplings.passes[the_pass, 1]
+    for i in range(lanes(out)):
+        if by_lane[_LENGTH, i] <= 0:
+            continue
+        link, at = np.uint64(by_lane[_LINK, i]), i * stride
+        first, last = items.term_starts[link], items.term_starts[link + np.uint64(1)]
+        for k in range(first, last):
+            term = items.terms[np.uint64(k)]
+            sign, row = spread(signs, term & 1), (term >> 1) * integrals.shape[1] + column
+            for c in range(0, n_labels, lanes(out)):
+                total = load(out, at + c) if k > first else zero(out)
+                values = load_first(integrals, row + c, n_labels - c)
+                store_first(out, at + c, lanes(out), fma(sign, values, total))
+
+
+@leaf
+def _find_links(heads: np.ndarray, item: int, spans: np.ndarray) -> int:
+    """spans[pass, j] = the links of row j of the bundle that `item` opens; gives the next item."""
+    row = heads[item, 0]
+    spans.fill(0)
+    while item < len(heads) and heads[item, 0] < row + spans.shape[1]:
+        span = spans[heads[item, 1], heads[item, 0] - row]
+        if span[1] == 0:
+            span[0] = heads[item, 2]
+        span[1] = heads[item, 2] + heads[item, 3]
+        item += 1
+    return item
 
 
 @compiled
@@ -150,32 +234,34 @@ def mixed(
     stop: int,
 ) -> None:
     """The output columns [start, stop), which begin a tile; `width` is that of x."""
-    heads, link_rows, term_starts, terms = items
-    starts, links = _list_links(tiles, start // TILE, (stop + TILE - 1) // TILE)
-    row_at, lengths = np.zeros(LANES, np.int64), np.empty(LANES, np.int64)
-    factors = _zero_factors(couplings.most_labels, y)
-    signed, loaded = np.zeros(2 * width + 1, y.dtype), -1
-    for item in range(len(heads)):
-        row, the_pass, first, n_links = heads[item]
-        column, n_labels = couplings.passes[the_pass]
-        # Links are taken from the last, whose row is the longest.
-        for last in range(first + n_links - 1, first - 1, -LANES):
-            if rows.lengths[link_rows[last]] <= start:
-                break
-            if row != loaded:
-                loaded = row
-                _load_signed(x[0][row * x[1] :], signed)
-            factors[: n_labels * LANES] = 0.0
-            lengths[:] = 0
-            for k in range(min(LANES, last - first + 1)):
-                output = int64(link_rows[last - k])
-                row_at[k] = rows.starts[output] + start
-                lengths[k] = min(stop, rows.lengths[output]) - start
-                for term in terms[term_starts[last - k] : term_starts[last - k + 1]]:
-                    integrals, factor = couplings.integrals[term >> 1, column:], 1 - 2 * (term & 1)
-                    for label in range(n_labels):
-                        factors[np.uint64(label * LANES + k)] += factor * integrals[label]
-            _sweep(starts[the_pass], links, signed, factors, y, row_at, lengths)
+    heads, n = items.heads, _bundle(y)
+    starts, links = _list_links(tiles, start // TILE, (stop + TILE - 1) // TILE, n)
+    spans = np.empty((len(couplings.passes), n, 2), np.int64)
+    stride = (couplings.most_labels + lanes(y) - 1) // lanes(y) * lanes(y)
+    summed, factors = aligned_zeros(stride * lanes(y), y), aligned_zeros(stride * lanes(y), y)
+    by_lane = np.empty((3, lanes(y)), np.int64)
+    row_at, lengths = by_lane[_START], by_lane[_LENGTH]
+    summed_at, strides = np.empty(lanes(y), np.int64), np.empty(lanes(y), np.int64)
+    for i in range(lanes(y)):
+        summed_at[i], strides[i] = i * stride, stride
+    signed, signs = np.zeros((2 * width + 1) * n, y.dtype), np.zeros(2, y.dtype)
+    signs[0], signs[1] = 1, -1
+    item = int64(0)
+    while item < len(heads):
+        row, loaded = int64(heads[item, 0]), False
+        item = _find_links(heads, item, spans)
+        for the_pass in range(len(spans)):
+            span, n_labels = spans[the_pass], int64(couplings.passes[the_pass, 1])
+            for taken in range(0, len(items.rows), LANES):
+                longest = _choose_links(span, taken, items.rows, rows, start, stop, by_lane)
+                if longest == 0:
+                    break
+                if not loaded:
+                    loaded = True
+                    _load_signed(x, row, int64(heads[item - 1, 0]), signed)
+                _sum_terms(couplings, the_pass, items, by_lane, signs, summed, stride)
+                transpose(summed, summed_at, strides, int64(0), n_labels, factors)
+                _sweep(starts[the_pass], links, signed, factors, y, row_at, lengths, longest)
 
 
 def list_by_label(groups: LabelGroups, labels: int) -> tuple[np.ndarray, np.ndarray]:
@@ -210,10 +296,10 @@ def mixed_density(
     stop: int,
 ) -> None:
     """The alpha labels [start, stop); `width` is that of the ket."""
-    factors, signed = _zero_factors(rows.longest, bra), np.zeros(2 * width + 1)
+    factors, signed = aligned_zeros(rows.longest * LANES, out[0]), np.zeros(2 * width + 1)
     for item in range(len(beta.heads)):
         source, first, n_links = beta.heads[item]
-        _load_signed(ket[0][source * ket[1] :], signed)
+        _load_signed(ket, int64(source), int64(source), signed)
         for group in range(first, first + n_links, LANES):
             count = min(LANES, first + n_links - group)
             for k in range(count):

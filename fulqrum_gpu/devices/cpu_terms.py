@@ -6,26 +6,39 @@ every view. Callers give each thread outputs of its own.
 
 import numpy as np
 
-from fulqrum_gpu.devices.simd import LANES, Vector, add_to, fma, lane, load, spread, zero
+from fulqrum_gpu.devices.simd import (
+    LANES,
+    Vector,
+    add_first,
+    aligned_zeros,
+    fma,
+    lane,
+    lanes,
+    load,
+    load_first,
+    spread,
+    store_first,
+    zero,
+)
 from fulqrum_gpu.tables.bits import compiled, int64, leaf
 from fulqrum_gpu.tables.moves import Rows
 from fulqrum_gpu.tables.observables import LabelLists, Overlaps, RowLinks
 from fulqrum_gpu.tables.panels import Panels
 
 Matrix = tuple[np.ndarray, int]
-STRIP = 32  # columns that the same-spin kernels copy out and keep in cache
+STRIP = 32  # FP64 columns that the same-spin kernels copy out and keep in cache
 
 
 @leaf
-def _strip_width(columns: int) -> int:
-    """That of the strips of a matrix with so many columns: whole vectors, and `STRIP` at most."""
-    return min(STRIP, (columns + LANES - 1) // LANES * LANES)
+def _strip_width(columns: int, like: np.ndarray) -> int:
+    """That of the strips of a matrix with so many columns, in whole vectors."""
+    return min(STRIP // LANES, (columns + lanes(like) - 1) // lanes(like)) * lanes(like)
 
 
 @leaf
 def _add_row(sums: np.ndarray, stride: int, row: int, column: int, value: Vector) -> None:
     if row >= 0:
-        add_to(sums, row * stride + column, value)
+        add_first(sums, row * stride + column, lanes(sums), value)
 
 
 @leaf
@@ -41,7 +54,7 @@ def _square(
     sums: np.ndarray,
     stride: int,
 ) -> None:
-    """Add to 8 columns of `sums` the product of a tile of 8 `rows` of a panel with n sources."""
+    """Add to one vector in each of a tile's 8 `rows` of `sums` their product with n sources."""
     s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = zero(sums)
     for k in range(n):
         v, at = load(strip, source_at[k] + column), factor_at[k] + 64 * tile
@@ -66,10 +79,9 @@ def _square(
 @leaf
 def _strip(x: Matrix, rows: int, left: int, width: int, out: np.ndarray, stride: int) -> None:
     for row in range(rows):
-        for first in range(0, stride, LANES):
-            for c in range(first, first + LANES):
-                at = np.uint64(row * x[1] + left + c)
-                out[np.uint64(row * stride + c)] = x[0][at] if c < width else 0.0
+        for c in range(0, stride, lanes(out)):
+            values = load_first(x[0], row * x[1] + left + c, width - c)
+            store_first(out, row * stride + c, lanes(out), values)
 
 
 @compiled
@@ -78,15 +90,14 @@ def same_spin(
 ) -> None:
     """The columns [start, stop); `heights` are those of x and y."""
     heads, rows, orders, fragments, _ = panels
-    stride = _strip_width(stop - start)
-    strip = np.empty(heights[0] * stride, fragments.dtype)
-    sums = np.empty(heights[1] * stride, fragments.dtype)
+    stride = _strip_width(stop - start, fragments)
+    strip = aligned_zeros(heights[0] * stride, fragments)
+    sums = aligned_zeros(heights[1] * stride, fragments)
     most = heads[:, 1].max()
     source_at, factor_at = np.empty(most, np.int64), np.empty(most, np.int64)
-    for left in range(start, stop, STRIP):
-        width = min(STRIP, stop - left)
+    for left in range(start, stop, stride):
+        width = min(stride, stop - left)
         _strip(x, heights[0], left, width, strip, stride)
-        sums[:] = 0.0
         for panel in range(len(heads)):
             first, n, tiles = 8 * heads[panel, 0], heads[panel, 1], heads[panel, 2]
             for k in range(n):
@@ -94,13 +105,14 @@ def same_spin(
                 factor_at[k] = 64 * (heads[panel, 3] + (k >> 3) * tiles) + (k & 7)
             outputs = rows[panel]
             for tile in range(tiles):
-                for c in range(0, width, LANES):
+                for c in range(0, width, lanes(sums)):
                     _square(
                         strip, source_at, fragments, factor_at, n, outputs, tile, c, sums, stride
                     )
         for row in range(heights[1]):
-            for c in range(width):
-                y[0][np.uint64(row * y[1] + left + c)] += sums[row * stride + c]
+            for c in range(0, width, lanes(sums)):
+                add_first(y[0], row * y[1] + left + c, width - c, load(sums, row * stride + c))
+                store_first(sums, row * stride + c, lanes(sums), zero(sums))
 
 
 @leaf
@@ -155,8 +167,9 @@ def overlaps(
 ) -> None:
     """The share of the columns [start, stop); `heights` are those of bra and ket."""
     heads, members, bra_start, ket_start = table
-    stride = _strip_width(stop - start)
-    bras, kets = np.empty(heights[0] * stride), np.empty(heights[1] * stride)
+    stride = _strip_width(stop - start, ket[0])
+    bras = aligned_zeros(heights[0] * stride, ket[0])
+    kets = aligned_zeros(heights[1] * stride, ket[0])
     for left in range(start, stop, STRIP):
         _strip(bra, heights[0], left, min(STRIP, stop - left), bras, stride)
         _strip(ket, heights[1], left, min(STRIP, stop - left), kets, stride)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fulqrum_gpu.devices.cpu_terms import Matrix
-from fulqrum_gpu.devices.simd import LANES, fma, lane, load, zero
+from fulqrum_gpu.devices.simd import fma, lane, lanes, load, zero
 from fulqrum_gpu.tables.bits import compiled, leaf
 from fulqrum_gpu.tables.diagonal import Diagonal, diagonal_row
 from fulqrum_gpu.tables.moves import Rows
@@ -17,12 +17,12 @@ def dots(vectors: Matrix, count: int, other: np.ndarray, start: int, stop: int) 
     totals, (flat, stride) = np.zeros(count), vectors
     for first in range(start, stop, _BATCH):
         last = min(stop, first + _BATCH)
-        whole = last - (last - first) % LANES
+        whole = last - (last - first) % lanes(other)
         for i in range(count):
             sums, total = zero(other), 0.0
-            for e in range(first, whole, LANES):
+            for e in range(first, whole, lanes(other)):
                 sums = fma(load(flat, i * stride + e), load(other, e), sums)
-            for c in range(LANES):
+            for c in range(lanes(other)):
                 total += lane(sums, c)
             for e in range(whole, last):
                 total += flat[i * stride + e] * other[e]
