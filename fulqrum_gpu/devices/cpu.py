@@ -22,6 +22,8 @@ from fulqrum_gpu.devices.cpu_short import CpuShort
 from fulqrum_gpu.model.memory import HostShare
 from fulqrum_gpu.tables.workers import Workers
 
+_COEFFICIENT_BYTES = 1 << 19  # an item's coefficients should stay in a core's L2
+
 
 class CpuLanes(Lanes):
     """Work is done before each call returns, so both lanes are the caller's own thread."""
@@ -52,8 +54,9 @@ class CpuDevice(Device):
         self.description = f"CPU, {workers.count} thread{'s' if workers.count > 1 else ''}"
         self.lanes = CpuLanes()
         self.vectors = CpuVectors(workers)
-        self.terms = {DOUBLE: CpuTerms(workers)}
-        self.short = CpuShort(workers)
+        terms = CpuTerms(workers, _COEFFICIENT_BYTES)
+        self.terms = {DOUBLE: terms}
+        self.short = CpuShort(workers, terms)
         self._memory_share = memory_share
 
     def activate(self) -> AbstractContextManager[object]:

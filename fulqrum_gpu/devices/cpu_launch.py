@@ -24,7 +24,6 @@ from fulqrum_gpu.tables.observables import LabelGroups, LabelLists, Overlaps, Ro
 from fulqrum_gpu.tables.panels import Panels
 from fulqrum_gpu.tables.workers import Workers
 
-_COEFFICIENT_BYTES = 1 << 19  # an item's coefficients should stay in a core's L2
 LEAST_ELEMENTS = 1 << 16  # of a vector pass, for one thread
 _COPY_BYTES = 1 << 30  # for the threads' own copies of a density matrix
 _Result = TypeVar("_Result")
@@ -116,8 +115,12 @@ class CpuVectors(Threaded, VectorKernels):
 class CpuTerms(Threaded, TermKernels):
     form = "numba"
 
+    def __init__(self, workers: Workers, coefficient_bytes: int) -> None:
+        super().__init__(workers)
+        self._coefficient_bytes = coefficient_bytes
+
     def mixed_shape(self, links: float) -> MixedShape:
-        return MixedShape(_COEFFICIENT_BYTES, 88, 40)
+        return MixedShape(self._coefficient_bytes, 88, 40)
 
     def mixed(
         self, couplings: Couplings, tiles: Tiles, items: Items, x: Array, y: Array, rows: Rows

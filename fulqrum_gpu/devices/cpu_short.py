@@ -61,9 +61,9 @@ class CpuShortVectors(Threaded, ShortVectors):
 
 
 class CpuShortTerms(Threaded, ShortTerms):
-    def __init__(self, workers: Workers) -> None:
+    def __init__(self, workers: Workers, kernels: CpuTerms) -> None:
         super().__init__(workers)
-        self._kernels = CpuTerms(workers)
+        self._kernels = kernels
 
     def couplings(self, couplings: Couplings) -> Couplings:
         return couplings._replace(integrals=couplings.integrals.astype(np.float32))
@@ -108,6 +108,6 @@ class CpuShort(Short):
     error = 1e-6
     least_size = 1 << 14
 
-    def __init__(self, workers: Workers) -> None:
+    def __init__(self, workers: Workers, terms: CpuTerms) -> None:
         self.vectors = CpuShortVectors(workers)
-        self.terms = CpuShortTerms(workers)
+        self.terms = CpuShortTerms(workers, terms)
