@@ -101,7 +101,7 @@ struct Cursor {
 __device__ __forceinline__ Bundle gather(const Bundle* source, unsigned place, unsigned window) {
     if (SHORT_WINDOWS) place += window * WINDOW;
     Bundle values = {};
-    if (SHORT_SKIP && !place) return values;
+    if (!place) return values;
     if constexpr (ROWS == 2) *(unsigned*)&values = __ldg((const unsigned*)(source + place));
     if constexpr (ROWS == 4) *(uint2*)&values = __ldg((const uint2*)(source + place));
     if constexpr (ROWS == 8) *(uint4*)&values = __ldg((const uint4*)(source + place));

@@ -27,7 +27,8 @@ def time_cheap_products(operator: Operator, exact: Timed, repeats: int) -> Cheap
         return "they need a GPU of compute capability 7.5 or later"
     short, form = runtime.short, storage.shortened
     needed = 3 * short.dtype.itemsize * form.size + operator.terms.tables.nbytes
-    if not all(runtime.team.gather(needed + short.scratch_bytes <= runtime.measure_memory())):
+    needed += short.traits.scratch_bytes
+    if not all(runtime.team.gather(needed <= runtime.measure_memory())):
         return "its vectors and tables do not fit beside the FP64 ones"
     algebra, x, y = runtime.algebra, exact.x.vector, exact.y.vector
     norm = algebra.norm(x)

@@ -11,7 +11,7 @@ import numpy as np
 
 from fulqrum_gpu.cli import inputs
 from fulqrum_gpu.cli.report import aligned
-from fulqrum_gpu.devices.cuda_short import CudaShort
+from fulqrum_gpu.devices.cuda_short import GPU_TRAITS
 from fulqrum_gpu.log import size_text
 from fulqrum_gpu.methods.choice import largest_basis
 from fulqrum_gpu.methods.problem import pose
@@ -89,7 +89,7 @@ def run(args: argparse.Namespace, comm: Communicator, team: Team) -> int:
     machine = Machine(nodes, int(usable * options.config.memory_fraction), "nccl", options, threads)
     with closing(Workers(cores)) as workers:
         problem = pose(*given, settings, options.config.symmetry_threshold, workers)
-        problem = problem.on_device(CudaShort, args.ranks)
+        problem = problem.on_device(GPU_TRAITS, args.ranks)
         demand = problem.demand()
         cost, reason = choose_layout(demand, machine)
     need = Need.of(cost, demand, machine)

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from fulqrum_gpu.devices import cpu_terms, cpu_vectors
 from fulqrum_gpu.devices.base import Array
 from fulqrum_gpu.devices.cpu_launch import LEAST_ELEMENTS, CpuTerms, CpuVectors, Threaded
-from fulqrum_gpu.devices.short import Short, ShortTable, ShortTerms, ShortVectors
+from fulqrum_gpu.devices.short import Short, ShortTable, ShortTerms, ShortTraits, ShortVectors
 from fulqrum_gpu.tables.diagonal import Diagonal
 from fulqrum_gpu.tables.mixed import Couplings, Items, Tiles
 from fulqrum_gpu.tables.moves import SQUARE, Moves, Rows
@@ -104,9 +104,8 @@ class CpuShortTerms(Threaded, ShortTerms):
 class CpuShort(Short):
     dtype = np.dtype(np.float32)
     form = "numba"
-    alignment = 1
     error = 1e-6
-    least_size = 1 << 14
+    traits = ShortTraits(itemsize=4, alignment=1, least_size=1 << 14)
 
     def __init__(self, workers: Workers, terms: CpuTerms) -> None:
         self.vectors = CpuShortVectors(workers)

@@ -41,10 +41,9 @@ class ShortVariant(NamedTuple):
     groups: int
     threads: int
     windows: bool = False
-    skip: bool = True
 
 
-SHORT_NARROW, SHORT_WIDE = ShortVariant(4, 5, 512), ShortVariant(2, 10, 768)
+SHORT_NARROW, SHORT_WIDE = ShortVariant(4, 5, 640), ShortVariant(2, 10, 768)
 Variant = MixedVariant | ShortVariant | None
 
 

@@ -17,10 +17,10 @@ from fulqrum_gpu.tables.panels import PANEL_ROWS, Panels
 from fulqrum_gpu.tables.short_mixed import ShortTiles, bundled_heads, short_tiles
 
 INTERLEAVED = 1 << 26  # numbers of the mixed term's source that are interleaved at a time
-STEPS_PER_BLOCK = 32  # of the same-spin term, about
-MIXED_WARPS = 4  # in a block, unless shared memory leaves room for too few such blocks
-TILES_PER_WARP = 16
-PANEL_WARPS, PANEL_CHUNKS = 4, 2
+STEPS_PER_BLOCK = 20  # of the same-spin term, about
+_MIXED_WARPS = 4  # in a block, at the least
+_TILES_PER_WARP = 20
+_PANEL_WARPS, _PANEL_CHUNKS = 4, 2
 _STATIC_SHARED = 5120  # the mixed kernel's own, and what the driver reserves for a block
 _WARP, _THREADS = 32, 256
 _PANEL_COLUMNS = 64  # that a warp takes
@@ -143,12 +143,12 @@ class CudaShortTerms(ShortTerms):
         kernel = self._kernel("short_mixed", "short_mixed", variant)
         kernel.allow_shared(self._shared)
         shared = _shared_bytes(couplings.most_labels, variant.rows, bundles.groups)
-        # As in the FP64 kernel, small blocks hide each other's filling, and a lone one runs long.
+        # Blocks take whole rows where they can: the fewer sources an SM has, the more stay in L1.
         fitting = (self._shared + _STATIC_SHARED) // (shared + _STATIC_SHARED)
-        warps = variant.threads // _WARP
-        warps //= min(fitting, max(1, warps // MIXED_WARPS))
-        n_tiles = _blocks(rows.longest, TILE)
-        ranges = _blocks(n_tiles, warps * TILES_PER_WARP)
+        n_tiles, warps = _blocks(rows.longest, TILE), variant.threads // _WARP
+        wanted = max(_MIXED_WARPS, n_tiles // (2 * _TILES_PER_WARP))
+        warps //= min(fitting, max(1, warps // wanted))
+        ranges = _blocks(n_tiles, warps * _TILES_PER_WARP * (2 if warps > 2 * _MIXED_WARPS else 1))
         heads = bundles.heads[bundles.firsts[span.start] : bundles.firsts[span.stop]]
         items = bundles.items
         kernel.launch(
@@ -165,11 +165,11 @@ class CudaShortTerms(ShortTerms):
         fragments, table = cast(ShortPanels, panels)
         count, columns = len(table.heads), TILE * _blocks(x.shape[1], TILE)
         run = max(1, 8 * STEPS_PER_BLOCK * count // len(table.orders))
-        across = _blocks(columns, PANEL_WARPS * _PANEL_COLUMNS)
-        chunks = min(PANEL_CHUNKS, across)
+        across = _blocks(columns, _PANEL_WARPS * _PANEL_COLUMNS)
+        chunks = min(_PANEL_CHUNKS, across)
         grid = chunks * _blocks(count, run), _blocks(across, chunks)
         self._kernel("short_same_spin", "short_same_spin").launch(
-            grid, (PANEL_WARPS * _WARP,), heads=table.heads, panels=count, run=run,
+            grid, (_PANEL_WARPS * _WARP,), heads=table.heads, panels=count, run=run,
             rows=table.rows, orders=table.orders, fragments=fragments, x=x, x_stride=_stride(x),
             y=y, y_stride=_stride(y), columns=columns, chunks=chunks,
         )  # fmt: skip

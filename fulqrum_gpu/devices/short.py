@@ -5,7 +5,7 @@ hold zeros. Callers scale their numbers into the range of FP16, on any device.
 """
 
 from abc import ABC, abstractmethod
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -112,20 +112,30 @@ class ShortTerms(ABC):
         """As `TermKernels.spin_flips`."""
 
 
+class ShortTraits(NamedTuple):
+    """What a plan needs to know of a device's short arithmetic."""
+
+    itemsize: int
+    alignment: int
+    least_size: int  # the amplitudes a rank from which a solve is faster with cheap products
+    tile_copies: int = 0  # of the mixed term's tiles, beside the FP64 ones
+    scratch_bytes: int = 0  # at the most
+
+
 class Short(ABC):
     """One device's short arithmetic."""
 
     dtype: np.dtype
     form: str
-    alignment: int  # in elements
     error: float  # of a cheap product, relative to its norm: about the most that is seen
-    #: The amplitudes a rank from which a solve is faster with cheap products than without.
-    least_size: int
-    #: The bytes of its own tiles of the mixed term, over those of the FP64 ones.
-    mixed_tables: float = 0.0
-    scratch_bytes: int = 0
+    traits: ShortTraits
     vectors: ShortVectors
     terms: ShortTerms
+
+    @property
+    def alignment(self) -> int:
+        """Of the stored rows, in elements."""
+        return self.traits.alignment
 
     def preload(self) -> None:  # noqa: B027
         """Load the code that a solve will run."""

@@ -18,6 +18,7 @@ from fulqrum_gpu.parallel.short_algebra import LARGEST
 # A vector that shrinks more than this would magnify the basis's rounding errors from step to step,
 # and is orthogonalised again.
 _KEPT_NORM = 0.7
+_STRAY = 0.1  # the share of a residual that may lie within the basis
 
 
 class ShortBasis:
@@ -76,7 +77,13 @@ class ShortBasis:
         norms[2 * self.count + 1 :: 2] = self.norms[self.count : m]
         gain = LARGEST / (float(np.abs(on_rows[0]) @ norms) or 1.0)
         self._algebra.combine(gain * on_rows, self._rows[: 2 * m], self.spare[None])
-        norm = self._algebra.norm(self.spare)
+        # What lies within the basis is rounding error, which no step can remove.
+        *overlaps, square = self._algebra.dots(self.vectors[: m + 1], self.spare)
+        if np.square(overlaps).sum() > _STRAY**2 * square:
+            weights = np.append(np.negative(overlaps), 1.0)
+            self._algebra.combine(weights[None], self.vectors[: m + 1], self.spare[None])
+            square = self._algebra.norm(self.spare) ** 2
+        norm = float(np.sqrt(square))
         return norm / gain, norm
 
     def extend(self) -> bool:

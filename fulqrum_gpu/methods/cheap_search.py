@@ -1,8 +1,13 @@
 """The conjugate gradients of methods/search.py on short vectors.
 
-Rounding moves a state's energy by a share of <|D - level|>, which is about as large as what the
-off-diagonal terms give it. So the diagonal is lowered by twice that share: a sector that is then
-still positive definite is clear. A direction of negative curvature proves nothing by itself.
+Rounding can lift a state over the level, so the search leaves two margins:
+
+- The level is raised by twice the error of a root's cheap product. That error is largest where a
+  leading determinant sums thousands of small terms, and a missed state will be of the same kind.
+- The diagonal is lowered by a share of |D - level|. For any state, its mean is about as large as
+  what the off-diagonal terms, which are rounded, give to the energy.
+
+A sector that is then still positive definite is clear. Negative curvature proves nothing by itself.
 """
 
 import math
@@ -15,10 +20,22 @@ from fulqrum_gpu.devices.base import Array
 from fulqrum_gpu.methods.sector import Sector
 from fulqrum_gpu.parallel.short_algebra import LARGEST
 
-_SLACK = 2.0  # times the device's error
-_UNDERFLOW = 3e-3  # times the same: what is lost below FP16's range, in the scaled operator's units
+_MARGIN = 2.0  # times the error of a root's product
+_UNDERFLOW = 3e-3  # times the device's error: what the scaled operator loses below FP16's range
 
 Verdict = Literal["clear", "doubtful", "stopped"]
+
+
+def rounding_margin(sector: Sector) -> float:
+    """Collective. The first margin, from the sector's lowest root, whose exact product is known."""
+    cheap = sector.cheap_problem(sector.measured()[0].value, sector.share)
+    x, y = cheap.algebra.zeros(2)
+    cheap.algebra.narrow(1.0, sector.vectors[0], x)
+    cheap.apply(x, y)
+    try:
+        return _MARGIN * cheap.algebra.norm(y) / cheap.factor
+    except FloatingPointError:
+        return math.inf
 
 
 class CheapSearch:
@@ -31,7 +48,7 @@ class CheapSearch:
         """`lowest` is the lowest root's value, and `start` the right-hand side, in FP64."""
         runtime = sector.storage.runtime
         self._sector = sector
-        self._slack = _SLACK * runtime.short.error
+        self._slack = runtime.short.error
         self._level = level + self._slack * (abs(level - lowest) + sector.scale.least_gap)
         self._level += _UNDERFLOW * runtime.short.error / sector.cheap_operator.factor
         self._cheap = sector.cheap_problem(self._level, sector.share)

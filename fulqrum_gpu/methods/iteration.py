@@ -1,5 +1,6 @@
 """Running the chosen solver to an honest end, with checkpoints on the way."""
 
+import math
 import time
 from pathlib import Path
 from typing import Literal, NamedTuple, TypedDict
@@ -9,6 +10,7 @@ from fulqrum_gpu.formats.generations import holds_nothing
 from fulqrum_gpu.formats.states import Summary
 from fulqrum_gpu.log import log
 from fulqrum_gpu.methods import search
+from fulqrum_gpu.methods.cheap_search import rounding_margin
 from fulqrum_gpu.methods.choice import Choice, choose_again, largest_basis
 from fulqrum_gpu.methods.penalty import Measure
 from fulqrum_gpu.methods.problem import Problem
@@ -52,6 +54,7 @@ class Iteration:
         self,
         problem: Problem,
         sectors: list[Sector],
+        screen: Screen,
         choice: Choice,
         progress: Progress,
         checkpoint: Path | None,
@@ -59,12 +62,14 @@ class Iteration:
         self._problem = problem
         self._settings = problem.settings
         self._sectors = sectors
+        self._screen = screen
         #: It changes to FP64 if cheap products stop helping.
         self.choice = choice
         self._progress = progress
         self._checkpoint = checkpoint
         self._runtime = sectors[0].storage.runtime
         self._tally = sectors[0].tally
+        self._margin: float | None = None
         self._screened: list[Sector] = []
         self.searches: list[Search] = []
         #: The stored numbers, over all ranks, of the longest vector so far.
@@ -72,10 +77,7 @@ class Iteration:
 
     def run(self, *, searching: bool) -> str | None:
         """Why the result has not converged, or None."""
-        screen, exact = (
-            Screen(self._sectors, self._problem.precision),
-            all(sector.complete for sector in self._sectors),
-        )
+        screen, exact = self._screen, all(sector.complete for sector in self._sectors)
         skipped = searching and self._settings.guard == "none" and not exact
         if searching and not skipped:
             screen.begin_tables()
@@ -229,7 +231,8 @@ class Iteration:
         else:
             self._runtime.device.release()
             self.longest = max(self.longest, sector.storage.dimension)
-            outcome = search.search_below(sector, roots, depth, self._allows)
+            margin = self._rounding_margin() if sector.cheap else math.inf
+            outcome = search.search_below(sector, roots, depth, self._allows, margin)
         record = Search(
             irrep=sector.key.irrep,
             sign=sector.key.sign,
@@ -249,6 +252,13 @@ class Iteration:
                 strings,
             )
         return outcome
+
+    def _rounding_margin(self) -> float:
+        """Measured once; infinite if the cap leaves no product to measure it."""
+        holder = self.roots()[0].sector
+        if self._margin is None and self._allows(holder.share):
+            self._margin = rounding_margin(holder)
+        return math.inf if self._margin is None else self._margin
 
     def _save(self, *, converged: bool) -> float:
         """Write the checkpoint, if there is one, and give the seconds taken."""

@@ -14,6 +14,7 @@ from fulqrum_gpu.methods.penalty import Tally
 from fulqrum_gpu.methods.problem import Problem, pose
 from fulqrum_gpu.methods.progress import Progress, catching_signals
 from fulqrum_gpu.methods.pspace import dense_bytes, solve_pspaces
+from fulqrum_gpu.methods.screen import Screen
 from fulqrum_gpu.methods.sector import Sector
 from fulqrum_gpu.methods.settings import Settings
 from fulqrum_gpu.methods.start import complete_starts
@@ -59,30 +60,35 @@ def lowest_states(
     `earlier` is a tiling of the same strings on this runtime. Its links and layout are kept if the
     orbitals' labels are still the same.
     """
-    seconds = Stopwatch()
+    seconds, tally = Stopwatch(), Tally()
     with catching_signals(checkpoint is not None) as signals:
         with seconds.timing("setup"):
             problem = _posed(runtime, hamiltonian, strings, settings, earlier)
             settings = problem.settings
             guess = _chosen_guess(runtime, problem, guess, checkpoint)
-            operator = _set_up(runtime, problem, earlier)
+            operator = _begin_operator(runtime, problem, earlier)
+            # This thread would only wait for the tables, so it prepares the sectors meanwhile.
+            with runtime.team.together():
+                sectors = _sectors(problem, operator, tally)
+                screen = Screen(sectors, problem.precision, settings.nroots)
+                if guess is None and settings.guard != "none":
+                    screen.begin_tables()
+            _finish_tables(problem, operator)
         seconds["setup"] += sum(runtime.seconds.values())
         runtime.seconds.clear()  # only a runtime's first solve has waited for it
         log_tiling(operator.terms.tiling, seconds["setup"])
-        tally = Tally()
         watched = signals if checkpoint else None
         progress = Progress(
             runtime.team, tally, settings.tol, watched, settings.checkpoint_interval
         )
         with seconds.timing("solver"), runtime.limiting_blas(operator.source.size):
-            sectors = _sectors(problem, operator, tally)
             choice = choose_solver(sectors, problem)
             for sector in sectors:
                 sector.cheap = choice.precision == "mixed"
             _log_choices(operator, problem, choice)
             with runtime.device.lanes.phase("start"):
                 searching = _start(problem, sectors, guess)
-            iteration = Iteration(problem, sectors, choice, progress, checkpoint)
+            iteration = Iteration(problem, sectors, screen, choice, progress, checkpoint)
             why_not = iteration.run(searching=searching)
             states = [root.state for root in iteration.roots()]
         terminated = progress.terminated()
@@ -130,7 +136,7 @@ def _posed(
     problem = pose(hamiltonian, strings, settings, threshold, runtime.workers, subspace)
     symmetry = {"irrep": problem.symmetry.irrep, "orbsym": problem.symmetry.orbsym.tolist()}
     team.require_same({f"values of {k}": v for k, v in (asdict(settings) | symmetry).items()})
-    shorts = team.gather(type(runtime.short) if runtime.device.short else None)
+    shorts = team.gather(runtime.short.traits if runtime.device.short else None)
     return problem.on_device(shorts[0] if all(shorts) else None, team.size)
 
 
@@ -150,8 +156,8 @@ def _chosen_guess(
     return guess
 
 
-def _set_up(runtime: Runtime, problem: Problem, earlier: Tiling | None) -> Operator:
-    """H in the largest sector, whose tables serve the others too."""
+def _begin_operator(runtime: Runtime, problem: Problem, earlier: Tiling | None) -> Operator:
+    """H in the largest sector, whose tables serve the others too; they are begun, not built."""
     lanes, settings = runtime.device.lanes, problem.settings
     with runtime.team.together(), lanes.phase("plan"):
         kept = earlier is not None and earlier.subspace is problem.subspace
@@ -172,17 +178,23 @@ def _set_up(runtime: Runtime, problem: Problem, earlier: Tiling | None) -> Opera
                 runtime.short.preload()
             elif runtime.device.name == "gpu" and primme_on_gpu and primme_status(gpu=True) is None:
                 DeviceSpace().preload()
-        if cheap:
-            short = CheapOperator(terms, operator.source, penalty.terms if penalty else None)
-            short.build_tables()
-        terms.tables.finish()
     return operator
+
+
+def _finish_tables(problem: Problem, operator: Operator) -> None:
+    runtime, penalty = operator.source.runtime, problem.penalty
+    with runtime.team.together(), runtime.device.lanes.phase("tables"):
+        if problem.precision.short is not None:
+            spin = penalty.terms if penalty else None
+            CheapOperator(operator.terms, operator.source, spin).build_tables()
+        operator.terms.tables.finish()
 
 
 def _sectors(problem: Problem, operator: Operator, tally: Tally) -> list[Sector]:
     terms, tiling = operator.terms, operator.terms.tiling
+    long = problem.subspace.dimension >= _PRELOAD_DIMENSION
     with tiling.runtime.device.lanes.phase("P-space"):
-        spectra, scale = solve_pspaces(problem, terms)
+        spectra, scale = solve_pspaces(problem, terms, here=long)
     sectors = []
     for key, dimension in problem.sectors.items():
         storage = operator.source if key == problem.largest else Storage(tiling, *key)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from fulqrum_gpu.devices.base import DOUBLE
-from fulqrum_gpu.devices.short import Short
+from fulqrum_gpu.devices.short import ShortTraits
 from fulqrum_gpu.eigen.davidson import davidson_vectors
 from fulqrum_gpu.eigen.mixed import least_mixed_basis, mixed_vectors
 from fulqrum_gpu.methods.settings import Settings
@@ -16,7 +16,7 @@ _MOST_RATIO = 0.6  # of a short vector to an FP64 one; the gaps of very short ro
 class Precision(NamedTuple):
     """`short` is None for FP64 throughout."""
 
-    short: type[Short] | None
+    short: ShortTraits | None
     reason: str
     ratio: float = 1.0  # about the bytes of a short vector, over those of an FP64 one
     forced: bool = False  # whether every product that can be cheap is
@@ -48,7 +48,7 @@ DOUBLE_PRECISION = Precision(None, "asked for")
 
 
 def choose_precision(
-    settings: Settings, short: type[Short] | None, pattern: Pattern, ranks: int
+    settings: Settings, short: ShortTraits | None, pattern: Pattern, ranks: int
 ) -> Precision:
     """For a device with this short arithmetic, and longest vectors of this pattern."""
     if settings.precision == "double":
@@ -64,7 +64,7 @@ def choose_precision(
         return Precision(None, str(obstacle))
     rows = sum(len(pattern.row_groups[pair[0]]) for pair in filter(pattern.stores, pattern.pairs))
     gaps = (short.alignment - 1) * rows / pattern.dimension
-    ratio = short.dtype.itemsize * (1 + gaps) / DOUBLE.itemsize
+    ratio = short.itemsize * (1 + gaps) / DOUBLE.itemsize
     if settings.precision == "mixed":
         return Precision(short, "asked for", ratio, forced=True)
     chosen = Precision(short, "cheap products are faster at this size", ratio)

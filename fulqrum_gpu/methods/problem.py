@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fulqrum_gpu.devices.short import Short
+from fulqrum_gpu.devices.short import ShortTraits
 from fulqrum_gpu.formats.states import Identity
 from fulqrum_gpu.methods.penalty import Penalty
 from fulqrum_gpu.methods.precision import DOUBLE_PRECISION, Precision, choose_precision
@@ -43,7 +43,7 @@ class Problem:
     sectors: dict[SectorKey, int]
     precision: Precision = DOUBLE_PRECISION
 
-    def on_device(self, short: type[Short] | None, ranks: int) -> "Problem":
+    def on_device(self, short: ShortTraits | None, ranks: int) -> "Problem":
         """With its precision chosen, for so many devices with this short arithmetic."""
         pattern = self.subspace.pattern(*self.largest)
         return replace(self, precision=choose_precision(self.settings, short, pattern, ranks))

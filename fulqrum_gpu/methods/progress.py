@@ -74,6 +74,7 @@ class Progress:
     def turn_to(self, first_root: int) -> None:
         """Measure progress afresh, on roots that are numbered from `first_root`."""
         self._first_root = first_root
+        self._last_norms: np.ndarray | float = np.inf
         self._stall = StallDetector(_PATIENCE)
 
     def restart(self, write_seconds: float) -> None:
@@ -90,7 +91,11 @@ class Progress:
         return self._stall.stalled(reached.size, values.sum(), mean, np.abs(values).sum())
 
     def __call__(self, _: int, values: np.ndarray, residual_norms: np.ndarray) -> bool:
-        root = int(np.argmax(residual_norms >= self._tol))
+        # The first that has not passed; but in mixed precision it may wait while a later one moves.
+        waiting = residual_norms >= self._tol
+        moving = waiting & (residual_norms != self._last_norms) & np.isfinite(residual_norms)
+        root = int(np.argmax(moving if moving.any() else waiting))
+        self._last_norms = residual_norms.copy()
         if np.isfinite(residual_norms[root]):
             step = Step(
                 matvecs=self._tally.matvecs,

@@ -60,9 +60,12 @@ class Scale(NamedTuple):
 
 
 def solve_pspaces(
-    problem: Problem, terms: HamiltonianTerms
+    problem: Problem, terms: HamiltonianTerms, *, here: bool = False
 ) -> tuple[dict[SectorKey, Spectrum], Scale]:
-    """Collective. Every sector's spectrum, which is the same on any grid."""
+    """Collective. Every sector's spectrum, which is the same on any grid.
+
+    `here` keeps the dense solves in this thread, for when the others are busy.
+    """
     runtime = terms.tiling.runtime
     sizes = runtime.team.broadcast(_sizes(problem) if runtime.team.rank == 0 else None)
     sign: Sign | None = None if problem.largest.sign is None else 1
@@ -72,7 +75,7 @@ def solve_pspaces(
             chosen = _determinants(terms, Storage(terms.tiling, irrep, sign), size)
             if runtime.team.rank == 0:
                 solve = partial(_spectra, problem, terms, irrep, *chosen)
-                pending.append(runtime.workers.begin(solve) if size <= SIZE else solve)
+                pending.append(solve if here or size > SIZE else runtime.workers.begin(solve))
         spectra = {key: spectrum for result in pending for key, spectrum in result().items()}
     spectra = runtime.team.broadcast(spectra)
     return {key: spectra[key] for key in problem.sectors}, Scale.of(spectra.values())

@@ -35,6 +35,7 @@ from fulqrum_gpu.tables.workers import Workers
 
 #: Shorter vectors are searched at full size sooner than the tables of fewer strings are built.
 LEAST_DIMENSION = 1 << 18
+_ONE_IRREP_FACTOR = 1 << 10  # there they serve only one or two searches
 _FRACTION = 4  # one string in so many is kept
 _RANKED_STATES = 4  # of each sector's P-space, beside its roots, that the strings are ranked for
 _LOSS_FACTOR = 10.0
@@ -45,7 +46,9 @@ _PRODUCTS_A_ROOT = 20  # a root that is left too high only raises the level furt
 class Screen:
     """All methods are collective."""
 
-    def __init__(self, sectors: list[Sector], precision: Precision) -> None:
+    def __init__(self, sectors: list[Sector], precision: Precision, nroots: int) -> None:
+        levels = np.sort(np.concatenate([sector.spectrum.values for sector in sectors]))
+        self._top = levels[:nroots][-1]  # of the P-space states that a cold solve starts from
         self._precision = precision
         self._sectors = sectors
         self._several_irreps = len({sector.key.irrep for sector in sectors}) > 1
@@ -54,12 +57,14 @@ class Screen:
         self._values: dict[SectorKey, np.ndarray] = {}  # of the roots, on the fewer strings
 
     def begin_tables(self) -> None:
-        """Have the host build them while the device converges the roots, if they can be of use."""
-        if any(map(self._applies_to, self._sectors)):
-            self._on_fewer_strings(next(sector for sector in self._sectors if sector.count))
+        """Have the host build them in the background, if they are likely to be of use."""
+        if self._several_irreps:
+            for sector in filter(self._applies_to, self._sectors):
+                self._on_fewer_strings(sector)
 
     def _applies_to(self, sector: Sector) -> bool:
-        return self._several_irreps and sector.storage.dimension >= LEAST_DIMENSION
+        least = LEAST_DIMENSION * (1 if self._several_irreps else _ONE_IRREP_FACTOR)
+        return sector.storage.dimension >= least
 
     def clears(self, sector: Sector, roots: Roots, depth: float, allows: Allowance) -> bool:
         """Whether the sector has no further state below the highest root, nor near it."""
@@ -72,6 +77,8 @@ class Screen:
         small = self._on_fewer_strings(sector)
         if small.count > sector.count:  # it has given up a root since
             small.replace(small.vectors[: sector.count])
+        ranks = small.storage.runtime.team.size
+        small.cheap = sector.cheap and self._precision.suits(small.storage.dimension, ranks)
         return is_clear(small, roots._replace(level=roots.level + margin), depth, allows)
 
     def _loss(self, allows: Allowance) -> float:
@@ -112,8 +119,6 @@ class Screen:
             small = Sector(
                 storage, terms, spectrum, sector.scale, sector.penalty, sector.tally, share
             )
-            ranks = storage.runtime.team.size
-            small.cheap = sector.cheap and self._precision.suits(storage.dimension, ranks)
             small.hamiltonian.operator.begin_tables()
             if small.penalty is not None:
                 begin_spin_tables(storage)
@@ -145,8 +150,9 @@ class Screen:
         weights = np.zeros(len(ordered))
         kept = np.zeros(len(ordered), bool)
         for sector in self._sectors:
-            rows, columns, _, vectors = sector.spectrum
-            squares = np.square(vectors[:, : sector.count + _RANKED_STATES]).sum(axis=1)
+            rows, columns, values, vectors = sector.spectrum
+            roots = sector.count or np.count_nonzero(values <= self._top)
+            squares = np.square(vectors[:, : roots + _RANKED_STATES]).sum(axis=1)
             for strings in (columns, rows) if sector.key.sign else ((columns, rows)[spin],):
                 np.add.at(weights, strings, squares)
                 kept[strings] = True

@@ -83,15 +83,20 @@ def look_up(sector: Sector, level: float) -> Outcome:
     return Outcome(missed, True)
 
 
-def search_below(sector: Sector, roots: Roots, depth: float, allows: Allowance) -> Outcome:
-    """Collective. Go on until the residual has shrunk to `depth` times the first."""
-    if sector.cheap and (outcome := _search_cheaply(sector, roots, depth, allows)):
+def search_below(
+    sector: Sector, roots: Roots, depth: float, allows: Allowance, margin: float
+) -> Outcome:
+    """Collective. Go on until the residual has shrunk to `depth` times the first.
+
+    Cheap products look below the level plus `margin`; with an infinite one they are not used.
+    """
+    if margin < np.inf and (outcome := _search_cheaply(sector, roots, depth, allows, margin)):
         return outcome
     return _search_exactly(sector, roots.level, depth, allows)
 
 
 def is_clear(sector: Sector, roots: Roots, depth: float, allows: Allowance) -> bool:
-    """Collective. The same for a caller to whom doubt is as bad as a missed state."""
+    """Collective. The same for a level that is far above the roots, where any doubt means no."""
     if not sector.cheap:
         outcome = _search_exactly(sector, roots.level, depth, allows)
         return outcome.finished and outcome.missed is None
@@ -107,11 +112,11 @@ def _right_hand_side(sector: Sector) -> Array:
 
 
 def _search_cheaply(
-    sector: Sector, roots: Roots, depth: float, allows: Allowance
+    sector: Sector, roots: Roots, depth: float, allows: Allowance, margin: float
 ) -> Outcome | None:
     """None if a state lies too close to the level for cheap products to tell."""
     runtime = sector.storage.runtime
-    search = CheapSearch(sector, roots.level, roots.lowest, _right_hand_side(sector))
+    search = CheapSearch(sector, roots.level + margin, roots.lowest, _right_hand_side(sector))
     verdict = search.run(depth, lambda n: n <= _MOST_PRODUCTS and allows(sector.share))
     if verdict == "clear":
         return Outcome(None, True)

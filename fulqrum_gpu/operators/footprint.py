@@ -7,7 +7,7 @@ import numpy as np
 
 from fulqrum_gpu.devices.base import DOUBLE
 from fulqrum_gpu.devices.cpu_terms import STRIP
-from fulqrum_gpu.devices.short import Short
+from fulqrum_gpu.devices.short import ShortTraits
 from fulqrum_gpu.devices.simd import LANES
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.model.orbsym import Labels, string_irreps
@@ -36,7 +36,7 @@ class Uses:
     hamiltonian: MolecularHamiltonian | None = None  # those of H, for these integrals
     solves: bool = False  # those of the diagonal and of S^2
     every_irrep: bool = True  # or only those of the strings that its longest vector has
-    short: type[Short] | None = None  # those of cheap products too
+    short: ShortTraits | None = None  # those of cheap products too
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +63,7 @@ class Footprint:
         self.integral_bytes = 0
         short = uses.short
         #: The bytes of all forms of the panels and the integrals, over those of the FP64 form.
-        self.forms = 1 + (short.dtype.itemsize / DOUBLE.itemsize if short else 0)
+        self.forms = 1 + (short.itemsize / DOUBLE.itemsize if short else 0)
         self.short_scratch = short.scratch_bytes if short else 0
         tiles, items = np.zeros(len(alpha)), np.zeros(len(beta))
         if hamiltonian is not None:
@@ -75,7 +75,7 @@ class Footprint:
             self.integral_bytes = DOUBLE.itemsize * widest * int(of_beta.sum())
             tiles = tile_bytes(alpha, of_alpha[hamiltonian.pair_index], len(classes))
             items = item_bytes(beta, of_beta[hamiltonian.pair_index], len(classes))
-            tiles = tiles * (1 + (short.mixed_tables if short else 0))
+            tiles = tiles * (1 + (short.tile_copies if short else 0))
 
         by_column, by_row = np.zeros(len(alpha)), np.full(len(beta), float(_ROW_BYTES))
         if uses.solves:
