@@ -65,3 +65,28 @@ extern "C" __global__ void residual(const double* weights, double value, const d
     square = warp_sum(square);
     if (threadIdx.x % WARP == 0) partial[thread / WARP] = square;
 }
+
+// y = keep * y + weight * x, for which no weights have to be copied to the GPU; y may be x.
+extern "C" __global__ void add_scaled(double weight, const double* x, double keep, double* y,
+                                      i64 n) {
+    const i64 e = (i64)blockIdx.x * blockDim.x + threadIdx.x;
+    if (e < n) y[e] = fma(weight, x[e], keep != 0.0 ? keep * y[e] : 0.0);
+}
+
+// values = x[places]
+extern "C" __global__ void take(const double* x, const i64* places, i64 n, double* values) {
+    const i64 e = (i64)blockIdx.x * blockDim.x + threadIdx.x;
+    if (e < n) values[e] = x[places[e]];
+}
+
+// x[places] = values
+extern "C" __global__ void put(double* x, const i64* places, i64 n, const double* values) {
+    const i64 e = (i64)blockIdx.x * blockDim.x + threadIdx.x;
+    if (e < n) x[places[e]] = values[e];
+}
+
+// x[places] *= factor
+extern "C" __global__ void scale_at(double* x, const i64* places, i64 n, double factor) {
+    const i64 e = (i64)blockIdx.x * blockDim.x + threadIdx.x;
+    if (e < n) x[places[e]] *= factor;
+}

@@ -82,6 +82,22 @@ class VectorKernels(ABC):
     def combine(self, weights: ArrayLike, vectors: Array, out: Array, keep: float = 0.0) -> None:
         """out = keep * out + weights @ vectors; `out` may be rows of `vectors`."""
 
+    def add(self, weight: float, x: Array, y: Array, keep: float) -> None:
+        """y = keep * y + weight * x; y may be x."""
+        self.combine([[weight]], x[None], y[None], keep)
+
+    def take(self, x: Array, places: Array) -> np.ndarray:
+        """x[places], on the host."""
+        return x[places]
+
+    def put(self, x: Array, places: Array, values: np.ndarray) -> None:
+        """x[places] = values, which are on the host."""
+        x[places] = values
+
+    def scale_at(self, x: Array, places: Array, factor: float) -> None:
+        """x[places] *= factor, for numbers of any type."""
+        x[places] *= factor
+
     @abstractmethod
     def residual(
         self, weights: np.ndarray, value: float, vectors: Array, products: Array, out: Array
@@ -165,6 +181,7 @@ class Device(ABC):
     vectors: VectorKernels
     terms: dict[np.dtype, TermKernels]  # by the type of the vectors that they take
     short: "Short | None" = None  # None if it has no cheap products
+    spare_bytes = 0  # while its pool of memory is no larger, `release` leaves that as it is
 
     @abstractmethod
     def activate(self) -> AbstractContextManager[object]:

@@ -1,8 +1,10 @@
 """A GPU as a device: CuPy's memory pool, and two streams."""
 
+import functools
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -10,12 +12,23 @@ from numpy.typing import DTypeLike
 from fulqrum_gpu.devices.base import DOUBLE, Array, Device, Lane, Lanes, Mark, is_cupy
 from fulqrum_gpu.devices.cuda_kernels import FORMS, best_form, short_form
 from fulqrum_gpu.devices.cuda_launch import CudaTerms, CudaVectors
+from fulqrum_gpu.devices.cuda_memory import address, copy
 from fulqrum_gpu.devices.cuda_short import CudaShort
 
 
-def address(array: Array) -> int:
-    """Where an array begins, on a GPU or on the host."""
-    return array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr
+class _Card(NamedTuple):
+    name: str
+    capability: int
+    multiprocessors: int
+    most_shared: int
+
+
+@functools.cache
+def _card(cupy: ModuleType, gpu: int) -> _Card:
+    """Kept, since CUDA takes milliseconds to answer."""
+    card = cupy.cuda.runtime.getDeviceProperties(gpu)
+    sizes = card["multiProcessorCount"], card["sharedMemPerBlockOptin"]
+    return _Card(card["name"].decode(), 10 * card["major"] + card["minor"], *sizes)
 
 
 class CudaLanes(Lanes):
@@ -63,20 +76,17 @@ class CudaDevice(Device):
         self.xp = cupy
         self.gpu = gpu
         self._memory_share = memory_share
-        card = cupy.cuda.runtime.getDeviceProperties(gpu)
-        capability = 10 * card["major"] + card["minor"]
-        self.description = card["name"].decode()
+        self.description, capability, multiprocessors, most_shared = _card(cupy, gpu)
         form = best_form(capability) if kernels == "auto" else kernels
         if capability < FORMS[form][1]:
             raise ValueError(
                 f"the {form} kernels need sm_{FORMS[form][1]} or later, but "
                 f"{self.description} is sm_{capability}"
             )
-        self.vectors = CudaVectors(cupy, gpu, form, card["multiProcessorCount"])
-        self.terms = {DOUBLE: CudaTerms(cupy, gpu, form, card["sharedMemPerBlockOptin"])}
+        self.vectors = CudaVectors(cupy, gpu, form, multiprocessors)
+        self.terms = {DOUBLE: CudaTerms(cupy, gpu, form, most_shared)}
         if cheap := short_form(capability, kernels):
-            sizes = card["multiProcessorCount"], card["sharedMemPerBlockOptin"]
-            self.short = CudaShort(self, gpu, cheap, *sizes)
+            self.short = CudaShort(self, gpu, cheap, multiprocessors, most_shared)
         with self.activate():
             self.lanes = CudaLanes(cupy)
 
@@ -85,7 +95,7 @@ class CudaDevice(Device):
 
     def free_bytes(self) -> int:
         with self.activate():
-            self.xp.get_default_memory_pool().free_all_blocks()
+            self._empty_pool()
             return int(self.xp.cuda.runtime.memGetInfo()[0] * self._memory_share)
 
     def peak_bytes(self) -> int:
@@ -96,7 +106,12 @@ class CudaDevice(Device):
         if self.short is not None:
             self.short.release()
         with self.activate():
-            self.xp.get_default_memory_pool().free_all_blocks()
+            self._empty_pool()
+
+    def _empty_pool(self) -> None:
+        pool = self.xp.get_default_memory_pool()
+        if pool.total_bytes() > self.spare_bytes:
+            pool.free_all_blocks()
 
     def holds(self, array: Array) -> bool:
         if not is_cupy(array):
@@ -110,17 +125,13 @@ class CudaDevice(Device):
         return self.xp.asnumpy(array)
 
     def upload(self, array: np.ndarray) -> Array:
-        # CuPy's asarray stages through pinned memory, which takes longer than a small copy. CUDA
-        # has read pageable memory by the time that an asynchronous copy returns.
+        # CuPy's asarray stages through pinned memory, which takes longer than a small copy.
         on_device = self.xp.empty(array.shape, array.dtype)
         self.copy(np.ascontiguousarray(array), on_device)
         return on_device
 
     def copy(self, source: Array, target: Array) -> None:
-        cuda = self.xp.cuda
-        if target.size:
-            stream, kind = cuda.get_current_stream().ptr, cuda.runtime.memcpyDefault
-            cuda.runtime.memcpyAsync(address(target), address(source), target.nbytes, kind, stream)
+        copy(self.xp, source, target)
 
     def staging(self, count: int, dtype: DTypeLike) -> np.ndarray:
         memory = self.xp.cuda.alloc_pinned_memory(count * np.dtype(dtype).itemsize)

@@ -1,6 +1,7 @@
 """Finding, compiling and launching the kernels of kernels/*.cu."""
 
 import functools
+import operator
 import re
 from pathlib import Path
 from typing import NamedTuple
@@ -47,6 +48,7 @@ SHORT_NARROW, SHORT_WIDE = ShortVariant(4, 5, 640), ShortVariant(2, 10, 768)
 Variant = MixedVariant | ShortVariant | None
 
 
+@functools.cache
 def kernel_folder() -> Path:
     """Inside the package when installed from a wheel, beside it in a checkout."""
     package = Path(__file__).resolve().parent.parent
@@ -126,7 +128,7 @@ class Kernel:
         import cupy
 
         self._function = cupy.RawModule(code=source, options=("--std=c++17",)).get_function(name)
-        self._names = parameter_names(source, name)
+        self._in_order = operator.itemgetter(*parameter_names(source, name))
         self._shared = 0
 
     def allow_shared(self, n_bytes: int) -> None:
@@ -141,7 +143,7 @@ class Kernel:
         """Launch as often as the grid's height needs; a kernel's `y0` is filled in here."""
         for y0 in range(0, grid[1] if grid[0] else 0, _GRID_Y):
             arguments["y0"] = y0
-            values = tuple(arguments[name] for name in self._names)
+            values = self._in_order(arguments)
             self._function((grid[0], min(_GRID_Y, grid[1] - y0)), block, values, shared_mem=shared)
 
 

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from fulqrum_gpu.devices import cuda_kernels
 from fulqrum_gpu.devices.base import DOUBLE, Array, TermKernels, VectorKernels
 from fulqrum_gpu.devices.cuda_kernels import Kernel, MixedVariant, load_kernel, mixed_variant
+from fulqrum_gpu.devices.cuda_memory import copy
 from fulqrum_gpu.tables.diagonal import Diagonal
 from fulqrum_gpu.tables.graph import TILE
 from fulqrum_gpu.tables.merging import PanelCosts
@@ -74,13 +75,42 @@ class CudaVectors(_Launcher, VectorKernels):
         size = math.prod(shape)
         if name not in self.kept or self.kept[name].size < size:
             self.kept[name] = self._cupy.empty(max(2 * size, _LEAST_KEPT))
-        return self.kept[name][:size].reshape(shape)
+        part = self.kept[name][:size]
+        return part if len(shape) == 1 else part.reshape(shape)
 
     def _weights(self, weights: ArrayLike) -> Array:
         on_host = np.ascontiguousarray(weights, DOUBLE)
-        on_device = self._cupy.asarray(self._small("weights", *on_host.shape))
-        on_device.set(on_host)
+        on_device = self._small("weights", *on_host.shape)
+        copy(self._cupy, on_host, on_device)
         return on_device
+
+    def add(self, weight: float, x: Array, y: Array, keep: float) -> None:
+        self._kernel("vectors", "add_scaled").launch(
+            (_blocks(y.size, _THREADS), 1), (_THREADS,), n=y.size,
+            weight=float(weight), x=x, keep=float(keep), y=y,
+        )  # fmt: skip
+
+    def take(self, x: Array, places: Array) -> np.ndarray:
+        values = self._small("partial", places.size)
+        self._kernel("vectors", "take").launch(
+            (_blocks(places.size, _THREADS), 1), (_THREADS,), n=places.size,
+            x=x, places=places, values=values,
+        )  # fmt: skip
+        return self._cupy.asnumpy(values)
+
+    def put(self, x: Array, places: Array, values: np.ndarray) -> None:
+        self._kernel("vectors", "put").launch(
+            (_blocks(places.size, _THREADS), 1), (_THREADS,), n=places.size,
+            x=x, places=places, values=self._weights(values),
+        )  # fmt: skip
+
+    def scale_at(self, x: Array, places: Array, factor: float) -> None:
+        if x.dtype != DOUBLE:
+            return super().scale_at(x, places, factor)
+        self._kernel("vectors", "scale_at").launch(
+            (_blocks(places.size, _THREADS), 1), (_THREADS,), n=places.size,
+            x=x, places=places, factor=float(factor),
+        )  # fmt: skip
 
     def _reduction(self, n: int, count: int) -> tuple[int, Array]:
         """The blocks of a pass that sums over n elements, and room for each warp's sums."""
@@ -193,8 +223,6 @@ class CudaTerms(_Launcher, TermKernels):
         self._kernel("mixed", "mixed", mixed_variant(self.form, couplings.most_links, columns))
         for file, name in cuda_kernels.SOLVER_KERNELS.items():
             self._kernel(file, name)
-        some = self._cupy.zeros(2)
-        some[self._cupy.asarray([0, 1])] *= 2.0  # CuPy's own kernels for that
 
     def mixed(
         self, couplings: Couplings, tiles: Tiles, items: Items, x: Array, y: Array, rows: Rows

@@ -201,12 +201,12 @@ class PSpace:
     def read(self, x: Array) -> np.ndarray:
         """The vector's entries on the P-space."""
         values = np.zeros(len(self._mine))
-        values[self._mine] = self._runtime.device.to_host(x[self._places])
+        values[self._mine] = self._runtime.device.vectors.take(x, self._places)
         return self._runtime.team.sum(values)
 
     def write(self, values: np.ndarray, x: Array) -> None:
         """Set those entries."""
-        x[self._places] = self._runtime.device.upload(values[self._mine])
+        self._runtime.device.vectors.put(x, self._places, values[self._mine])
 
     def write_state(self, number: int, x: Array) -> None:
         """x = one of its eigenvectors, or 0 if it has too few."""

@@ -156,7 +156,8 @@ class Screen:
             for strings in (columns, rows) if sector.key.sign else ((columns, rows)[spin],):
                 np.add.at(weights, strings, squares)
                 kept[strings] = True
-        ranked = ranked_strings(ordered.graph, terms.spins[spin], weights)
+        workers = terms.tiling.runtime.workers
+        ranked = ranked_strings(ordered.graph, terms.spins[spin], weights, workers)
         wanted = max(0, len(ordered) // _FRACTION - int(kept.sum()))
         kept[ranked[~kept[ranked]][:wanted]] = True
         every = ordered.strings

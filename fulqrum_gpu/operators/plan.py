@@ -99,6 +99,8 @@ def _candidates(demand: Demand, loads: Loads, machine: Machine) -> Iterator[Cost
             exchanges.append(("ring", False))
         if 1 < len(machine.nodes) < machine.ranks:
             exchanges.append(("two_level", config.double_buffer))
+    if machine.ranks == 1:  # nothing travels, so all are the same
+        del exchanges[1:]
     reach = loads.reach if demand.plain_blocks else None
     for shape in [fixed] if fixed else grid_shapes(machine.ranks):
         for exchange, double_buffer in exchanges:

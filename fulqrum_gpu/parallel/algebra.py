@@ -47,7 +47,7 @@ class Algebra:
 
     def add(self, weight: float, x: Array, y: Array, *, keep: float = 1.0) -> None:
         """y = keep y + weight x. With `keep` 0, y is not read."""
-        self.device.vectors.combine([[weight]], x[None], y[None], keep)
+        self.device.vectors.add(weight, x, y, keep)
 
     def scale(self, x: Array, factor: float) -> None:
         """x *= factor."""

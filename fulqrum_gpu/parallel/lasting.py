@@ -19,6 +19,9 @@ from fulqrum_gpu.parallel.seats import Seat, all_seated
 from fulqrum_gpu.parallel.team import Communicator, Team
 from fulqrum_gpu.parallel.world import world
 
+#: GPU memory that stays in the pool, since a small solve would ask the driver for it 400 times.
+_SPARE_BYTES = 1 << 28
+
 
 class _Kept(NamedTuple):
     runtime: Runtime
@@ -92,6 +95,7 @@ def _renewed(slot: _Slot, team: Team, keywords: Keywords) -> Runtime:
         slot.clear()
         seat = Seat.taken(team)
     slot.kept = _Kept(Runtime(keywords), made_for, seat)
+    slot.kept.runtime.device.spare_bytes = _SPARE_BYTES
     return slot.kept.runtime
 
 

@@ -171,6 +171,7 @@ class Runtime:
         self.closed = True
         with interrupts.deferred():
             if not self.team.forked:  # else the GPU and the transport are the parent's
+                self.device.spare_bytes = 0
                 self.release()
                 with self.device.activate():
                     self._transport.close()

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 
 from fulqrum_gpu.devices.base import Array, Device
-from fulqrum_gpu.devices.cuda import address
+from fulqrum_gpu.devices.cuda_memory import address
 from fulqrum_gpu.parallel.team import Team, wait
 from fulqrum_gpu.parallel.world import mpi_library
 

@@ -103,7 +103,7 @@ class Storage:
     def scale_own_images(self, x: Array, factor: float) -> None:
         """Scale the diagonal of a packed matrix, which unlike the rest is stored as it is."""
         if self.sign == 1 and len(self._own_images):
-            x[self._own_images] *= factor
+            self.runtime.device.vectors.scale_at(x, self._own_images, factor)
 
     def noise(self, rng: np.random.Generator, x: Array) -> None:
         """Fill x with its part of a random vector that is the same on any grid and device."""
