@@ -1,5 +1,6 @@
 """Compiling on first use, with a cache on disk wherever one can be written."""
 
+import importlib
 import os
 import sys
 import tempfile
@@ -11,9 +12,15 @@ from numba.core.caching import FunctionCache, NullCache
 from numba.core.runtime import rtsys
 
 from fulqrum_gpu.log import log
+from fulqrum_gpu.model.memory import has_process_limit
 
 _Function = TypeVar("_Function", bound=Callable[..., object])
 _told: set[str] = set()
+
+# numba's compiler and PRIMME load SciPy's BLAS when they need it. Under a limit, there may be no
+# room for it by then.
+if has_process_limit():
+    importlib.import_module("scipy.linalg")
 
 
 def _tell_once(kernels: str, variable: str, cause: str) -> None:

@@ -77,7 +77,6 @@ def run(words: list[str], *, own_process: bool) -> int:
         refusal = error
     if own_process:
         gc.freeze()  # no collection need visit the imported modules again
-        gc.enable()
     try:
         comm = _communicator(words, args)
     except RuntimeError as error:

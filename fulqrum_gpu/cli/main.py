@@ -14,6 +14,7 @@ from fulqrum_gpu.cli.waking import wake_gpu
 from fulqrum_gpu.parallel.job import end_interrupted
 
 _INTERRUPT_SECONDS = 3  # to stop in good order; a command has nothing to go on with afterwards
+_YOUNG_OBJECTS = 100_000  # between collections, which would take a tenth of the imports' time
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -26,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # until there is a checkpoint to write
         interrupts.watch(_INTERRUPT_SECONDS, end_interrupted)
         wake_gpu(sys.argv[1:])
-        gc.disable()  # until the command's modules are imported
+        gc.set_threshold(_YOUNG_OBJECTS)
     from fulqrum_gpu.cli.commands import run
 
     return run(list(sys.argv[1:] if argv is None else argv), own_process=argv is None)

@@ -5,7 +5,6 @@ vectors and the current root's previous one. The method also stops when no new d
 """
 
 import numpy as np
-import scipy.linalg
 
 from fulqrum_gpu.devices.base import Array
 from fulqrum_gpu.eigen.problem import Eigenproblem, Goal, Ritz, Start
@@ -61,7 +60,7 @@ class _Basis:
         return False
 
     def ritz(self) -> tuple[np.ndarray, np.ndarray]:
-        return scipy.linalg.eigh(self.projection[: self.size, : self.size])
+        return np.linalg.eigh(self.projection[: self.size, : self.size])
 
     def residual(self, value: float, weights: np.ndarray) -> float:
         """Form a Ritz pair's residual in the spare vector, and give its norm."""

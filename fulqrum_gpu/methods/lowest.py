@@ -30,6 +30,7 @@ from fulqrum_gpu.spaces.state import State
 from fulqrum_gpu.spaces.storage import Storage
 from fulqrum_gpu.spaces.subspace import Strings
 from fulqrum_gpu.spaces.tiling import Tiling
+from fulqrum_gpu.tables.workers import limiting_blas
 
 _PRELOAD_DIMENSION = 1 << 22  # smaller problems have their tables too soon to hide anything
 
@@ -62,7 +63,7 @@ def lowest_states(
     """
     seconds, tally = Stopwatch(), Tally()
     with catching_signals(checkpoint is not None) as signals:
-        with seconds.timing("setup"):
+        with seconds.timing("setup"), limiting_blas(1):
             problem = _posed(runtime, hamiltonian, strings, settings, earlier)
             settings = problem.settings
             guess = _chosen_guess(runtime, problem, guess, checkpoint)
@@ -171,6 +172,8 @@ def _begin_operator(runtime: Runtime, problem: Problem, earlier: Tiling | None) 
         cheap, penalty = problem.precision.short is not None, problem.penalty
         if cheap and penalty is not None and not penalty.squared:
             begin_spin_tables(operator.source, diagonal=False)
+        if not cheap and settings.solver != "davidson":
+            primme_status(gpu=False)  # loads its BLAS, in time for the solver's limit on threads
         if problem.subspace.dimension >= _PRELOAD_DIMENSION:
             terms.preload()
             primme_on_gpu = settings.solver != "davidson" and settings.gpu_basis is not False

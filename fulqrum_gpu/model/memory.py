@@ -64,6 +64,11 @@ class HostShare:
         return Room(max(0, int(free * self.fraction)), limit)
 
 
+def has_process_limit() -> bool:
+    """Whether ulimit -v or -d is set."""
+    return any(_process_rooms(_ROOT))
+
+
 def prepare_for_limits() -> None:
     """Before a job starts threads or compiled code. Raise ValueError if a limit leaves no room."""
     needed = _RUNNING_BYTES + (0 if _warm.is_set() else _NUMBA_BYTES)

@@ -18,18 +18,22 @@ _LAUNCHERS = {
     "MV2_COMM_WORLD_SIZE": "MVAPICH's launcher",
     "SLURM_STEP_NUM_TASKS": "srun",
 }
-# An MPI library learns of other ranks from variables that begin so, whatever the launcher.
+# An MPI library learns of other ranks from one of these, also where none above gives their number.
 _PEER_VARIABLES = (
-    "PMI",
-    "OMPI_COMM_WORLD",
-    "MV2_COMM_WORLD",
-    "MPIRUN_",
-    "MPI_",
-    "SLURM_STEP",
-    "ALPS_",
-    "PALS_",
-    "FLUX_",
-    "JSM_",
+    *_LAUNCHERS,
+    "PMI_RANK",
+    "PMI_ID",
+    "PMI_FD",
+    "PMI_PORT",
+    "PMIX_RANK",
+    "PMIX_NAMESPACE",
+    "MPIRUN_RANK",
+    "MPI_LOCALRANKID",
+    "SLURM_STEP_ID",
+    "ALPS_APP_PE",
+    "PALS_RANKID",
+    "FLUX_TASK_RANK",
+    "JSM_NAMESPACE_RANK",
     "MP_CHILD",
 )
 _GRACE_SECONDS = 2.0  # lets ranks that fail alike print before the first of them aborts
@@ -51,7 +55,7 @@ def launched_ranks() -> int:
 
 def may_have_peers() -> bool:
     """False if MPI, were it started, would find this process alone."""
-    return "mpi4py.MPI" in sys.modules or any(v.startswith(_PEER_VARIABLES) for v in [*os.environ])
+    return "mpi4py.MPI" in sys.modules or any(name in os.environ for name in _PEER_VARIABLES)
 
 
 class _Lineage:

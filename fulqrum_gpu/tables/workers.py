@@ -2,6 +2,7 @@
 
 import functools
 import os
+import sys
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, suppress
@@ -110,14 +111,15 @@ os.register_at_fork(before=_before_fork, after_in_child=_after_fork_in_child)
 
 
 @functools.cache
-def _blas() -> ThreadpoolController:
-    """Kept, since finding the loaded libraries takes 10 ms."""
+def _blas(with_scipy: bool) -> ThreadpoolController:
+    """Kept, since finding the loaded libraries takes 10 ms. SciPy brings one of its own."""
     return ThreadpoolController().select(user_api="blas")
 
 
 def limiting_blas(threads: int) -> AbstractContextManager[object]:
     """Hold BLAS to this many threads; by itself it takes every core, on every rank."""
-    return _blas().limit(limits=min(threads, len(os.sched_getaffinity(0))))
+    libraries = _blas("scipy.linalg" in sys.modules)
+    return libraries.limit(limits=min(threads, len(os.sched_getaffinity(0))))
 
 
 def offsets(counts: np.ndarray) -> np.ndarray:

@@ -8,10 +8,10 @@ import pytest
 WATER = Path(__file__).resolve().parents[2] / "examples" / "water"
 SOLVE = "solve", "--fcidump", WATER / "fcidump.txt", "--alpha-dets", WATER / "alpha.txt", "--json"
 LISTING = """
-import atexit, gc, sys
+import atexit, sys
 from fulqrum_gpu.cli import main
 def listed(real=main.main):
-    atexit.register(lambda: print(gc.isenabled(), *sys.modules, end=""))
+    atexit.register(lambda: print(*sys.modules, end=""))
     return real()
 main.main = listed
 main.run_and_exit()
@@ -20,13 +20,15 @@ main.run_and_exit()
 
 @pytest.mark.parametrize("variables", [{}, {"FQ_DIST_BACKEND": "host_mpi"}])
 def test_a_lone_solve_imports_what_it_uses_and_loses_no_output(mpirun, variables):
-    done = mpirun(0, "-c", LISTING, *SOLVE, env=variables | {"PYTHONUNBUFFERED": ""})
+    done = mpirun(
+        0, "-c", LISTING, *SOLVE, env=variables | {"PYTHONUNBUFFERED": "", "MPI_HOME": "/"}
+    )
     assert done.returncode == 0, done.stderr
-    report, (collecting, *modules) = (line.split() for line in done.stdout.splitlines())
+    report, modules = (line.split() for line in done.stdout.splitlines())
     energy = float((WATER / "energy.txt").read_text())
     assert json.loads(" ".join(report))["energies"] == pytest.approx([energy], abs=1e-8)
-    assert collecting == "True" and ("mpi4py.MPI" in modules) == bool(variables)
-    assert not {"fulqrum_gpu.cli.bench", "fulqrum_gpu.cli.doctor"} & set(modules)
+    assert ("mpi4py.MPI" in modules) == bool(variables)
+    assert not {"fulqrum_gpu.cli.bench", "fulqrum_gpu.cli.doctor", "scipy.sparse"} & set(modules)
 
 
 def test_the_quick_ending_keeps_the_status(mpirun):

@@ -9,8 +9,6 @@ import os
 from ctypes import POINTER, byref, c_char_p, c_double, c_int, c_int64, c_void_p
 from typing import Any
 
-from scipy.linalg import cython_blas, cython_lapack
-
 from fulqrum_gpu.eigen.primme import release
 
 _REMEDY = f"run `{release.BUILD_COMMAND}`"
@@ -91,6 +89,8 @@ def _open(path: str) -> ctypes.CDLL:
 
 def _scipy_routine(name: str) -> int:
     """The address of a BLAS or LAPACK routine, from the capsules that SciPy exports to Cython."""
+    from scipy.linalg import cython_blas, cython_lapack  # slow to import
+
     capsule = (vars(cython_blas)["__pyx_capi__"] | vars(cython_lapack)["__pyx_capi__"])[name]
     get_name = ctypes.PYFUNCTYPE(c_char_p, ctypes.py_object)
     get_pointer = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, c_char_p)

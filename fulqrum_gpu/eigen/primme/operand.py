@@ -7,7 +7,6 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
-from scipy.sparse.linalg import aslinearoperator
 
 from fulqrum_gpu.eigen.primme.device import ITEM, slab_rows
 from fulqrum_gpu.eigen.primme.driver import Method, check_local_size
@@ -24,6 +23,8 @@ class Operand:
     def __init__(self, operator: Any) -> None:
         self.distributed = hasattr(operator, "matvec_local")
         if not self.distributed:
+            from scipy.sparse.linalg import aslinearoperator  # slow to import
+
             try:
                 operator = aslinearoperator(operator)
             except TypeError:
