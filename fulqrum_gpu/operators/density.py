@@ -29,6 +29,9 @@ from fulqrum_gpu.tables.observables import (
     label_groups,
     overlaps,
 )
+from fulqrum_gpu.tables.workers import limiting_blas
+
+_THREADED_LINKS = 1 << 17  # with fewer, threads wait for Python's lock longer than they work
 
 Matrices = tuple[np.ndarray, ...]
 #: g; (ga, gb); (g, G); or ((ga, gb), (Gaa, Gab, Gbb)).
@@ -74,7 +77,8 @@ def _same_spin(state: State, rank: int) -> tuple[Matrices, Matrices]:
     if rank == 2:
         what = f"the two-particle density matrices of {norb} orbitals"
         require_host_bytes(5 * DOUBLE.itemsize * norb**4, what)
-    return _SameSpin(storage, int(rank)).of(state.vector)
+    with limiting_blas(1):
+        return _SameSpin(storage, int(rank)).of(state.vector)
 
 
 class _SameSpin(SizeTerms):
@@ -201,8 +205,9 @@ class _OppositeSpins:
     def _summed(self, x: Array) -> np.ndarray:
         storage, norb = self._storage, self._storage.subspace.norb
         program = storage.program(("mixed",), storage, FOR_PRODUCTS)
+        links = max(graph.single_counts.sum() for graph in storage.subspace.graphs)
         for step in steps_of(program.schedule):
-            if isinstance(step, Mixed):
+            if isinstance(step, Mixed) and links >= _THREADED_LINKS:
                 storage.tiling.tables.begin(self._recipes(step))
         # A packed matrix is (L + sign L^T) / sqrt(2), where L is x with its diagonal over sqrt(2).
         bra = x.copy() if storage.sign == 1 else x

@@ -81,6 +81,8 @@ def frames_for(
 def patches(distribution: Distribution, holder: int, regions: Sequence[Region]) -> list[Patch]:
     """All that a rank holds of the regions."""
     pattern, grid, found = distribution.pattern, distribution.grid, []
+    # On one rank nothing travels, and bands only spare the kernel some empty squares.
+    least_banded = _LEAST_BANDED * (_BANDS if grid.size == 1 else 1)
     for number, (pair, rows, columns) in enumerate(regions):
         images = [(pair, rows, columns, False)]
         if pattern.sign:
@@ -89,19 +91,19 @@ def patches(distribution: Distribution, holder: int, regions: Sequence[Region]) 
             if pattern.stores(block):
                 down = down.meet(grid.rows(holder, pattern.row_groups[block[0]]))
                 across = across.meet(grid.columns(holder, pattern.column_groups[block[1]]))
-                parts = _trimmed(pattern, Region(block, down, across))
+                parts = _trimmed(pattern, Region(block, down, across), least_banded)
                 found += [Patch(part, number, mirrored) for part in parts if part.size]
     return found
 
 
-def _trimmed(pattern: Pattern, region: Region) -> Iterator[Region]:
+def _trimmed(pattern: Pattern, region: Region, least_banded: int) -> Iterator[Region]:
     """Rectangles that cover what is stored of a region, and little else."""
     pair, rows, columns = region
     if not pattern.is_triangle(pair):
         yield region
         return
     crossing = rows.within(columns.start, columns.stop)
-    bands = _BANDS if crossing.size >= _LEAST_BANDED else 1
+    bands = _BANDS if crossing.size >= least_banded else 1
     for k in range(bands):
         band = crossing.part(k, bands)
         yield Region(pair, band, columns.within(columns.start, band.stop))

@@ -1,7 +1,6 @@
 """A subspace laid out on the ranks of a runtime."""
 
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
 from typing import Generic, NamedTuple, cast
 
 from fulqrum_gpu.devices.base import Table, table_bytes
@@ -12,8 +11,7 @@ from fulqrum_gpu.spaces.subspace import Subspace
 _AnyTable = tuple[object, ...]
 
 
-@dataclass(frozen=True)
-class Recipe(Generic[Table]):
+class Recipe(NamedTuple, Generic[Table]):
     """How to build a table on the host, and what tells it from others."""
 
     key: Hashable
