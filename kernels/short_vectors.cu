@@ -92,16 +92,16 @@ short_combine(const float* weights, const int* used, int count, const uint4* vec
     });
 }
 
-// y += (d - shift - slack |d - shift|) x, but y = 0 where d is infinite.
-extern "C" __global__ void add_diagonal(const uint4* d, float shift, float slack, const uint4* x,
-                                        uint4* y, i64 n) {
+// y += (d - slack |d|) x, but y = 0 where d is infinite.
+extern "C" __global__ void add_diagonal(const uint4* d, float slack, const uint4* x, uint4* y,
+                                        i64 n) {
     const i64 e = (i64)blockIdx.x * THREADS + threadIdx.x;
     if (e >= n) return;
     const Eight diagonal = widened(__ldg(d + e)), value = widened(__ldg(x + e));
     Eight sums = widened(y[e]);
 #pragma unroll
     for (int k = 0; k < 8; ++k) {
-        const float gap = diagonal.at[k] - shift;
+        const float gap = diagonal.at[k];
         sums.at[k] = isinf(gap) ? 0.0f : fmaf(gap - slack * fabsf(gap), value.at[k], sums.at[k]);
     }
     y[e] = narrowed(sums);

@@ -31,10 +31,10 @@ def as_fp16(monkeypatch, noise=1e-3):
     wrap(CpuShortTerms, "panels", lambda table, *_: rounded(table.fragments))
     add_diagonal = CpuShortVectors.add_diagonal
 
-    def noisy(self, d, shift, slack, x, y):
+    def noisy(self, d, slack, x, y):
         y *= 1 + noise * rng.standard_normal(len(y), np.float32)
         rounded(y)
-        add_diagonal(self, d, shift, slack, x, y)
+        add_diagonal(self, d, slack, x, y)
         rounded(y)
 
     monkeypatch.setattr(CpuShortVectors, "add_diagonal", noisy)

@@ -49,8 +49,8 @@ class CpuShortVectors(Threaded, ShortVectors):
         args = diagonal, rows, float(shift), float(factor), out
         self._split_rows(cpu_vectors.write_diagonal, len(rows.starts), rows.longest, *args)
 
-    def add_diagonal(self, d: Array, shift: float, slack: float, x: Array, y: Array) -> None:
-        args = d, np.float32(shift), np.float32(slack), x, y
+    def add_diagonal(self, d: Array, slack: float, x: Array, y: Array) -> None:
+        args = d, np.float32(slack), x, y
         self._split(cpu_vectors.add_diagonal, len(d), LEAST_ELEMENTS, *args)
 
     def divide(

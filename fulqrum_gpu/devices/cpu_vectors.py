@@ -160,17 +160,11 @@ def write_diagonal(
 
 @leaf
 def add_diagonal(
-    d: np.ndarray,
-    shift: np.float32,
-    slack: np.float32,
-    x: np.ndarray,
-    y: np.ndarray,
-    start: int,
-    stop: int,
+    d: np.ndarray, slack: np.float32, x: np.ndarray, y: np.ndarray, start: int, stop: int
 ) -> None:
     d, x, y = d[start:stop], x[start:stop], y[start:stop]
     for e in range(len(d)):
-        entry = d[e] - shift
+        entry = d[e]
         value = y[e] + (entry - slack * abs(entry)) * x[e]
         y[e] = value if abs(entry) < np.inf else np.float32(0.0)
 

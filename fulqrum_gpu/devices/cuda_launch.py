@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from fulqrum_gpu.devices import cuda_kernels
 from fulqrum_gpu.devices.base import DOUBLE, Array, TermKernels, VectorKernels
+from fulqrum_gpu.devices.cuda_arguments import blocks_of, diagonal_arguments, row_stride
 from fulqrum_gpu.devices.cuda_kernels import Kernel, MixedVariant, load_kernel, mixed_variant
 from fulqrum_gpu.devices.cuda_memory import copy
 from fulqrum_gpu.tables.diagonal import Diagonal
@@ -31,27 +32,6 @@ _SLAB_ELEMENTS = 1 << 24  # in which the results of a larger `combine` wait
 _LEAST_KEPT = 1 << 16
 _HEIGHT = 4  # rows that a block of `precondition` takes
 _OVERLAP_COLUMNS = 256  # that a warp of `overlaps` sums over
-
-
-def _blocks(n: int, size: int) -> int:
-    return -(-n // size)
-
-
-def _stride(matrix: Array) -> int:
-    return matrix.strides[0] // matrix.itemsize
-
-
-def _diagonal_arguments(diagonal: Diagonal) -> dict[str, object]:
-    return {
-        "of_rows": diagonal.rows,
-        "of_columns": diagonal.columns,
-        "fields": diagonal.fields,
-        "field_stride": diagonal.fields.shape[1],
-        "terms": diagonal.terms,
-        "n_terms": len(diagonal.terms),
-        "rows": len(diagonal.rows),
-        "columns": len(diagonal.columns),
-    }
 
 
 class _Launcher:
@@ -86,21 +66,21 @@ class CudaVectors(_Launcher, VectorKernels):
 
     def add(self, weight: float, x: Array, y: Array, keep: float) -> None:
         self._kernel("vectors", "add_scaled").launch(
-            (_blocks(y.size, _THREADS), 1), (_THREADS,), n=y.size,
+            (blocks_of(y.size, _THREADS), 1), (_THREADS,), n=y.size,
             weight=float(weight), x=x, keep=float(keep), y=y,
         )  # fmt: skip
 
     def take(self, x: Array, places: Array) -> np.ndarray:
         values = self._small("partial", places.size)
         self._kernel("vectors", "take").launch(
-            (_blocks(places.size, _THREADS), 1), (_THREADS,), n=places.size,
+            (blocks_of(places.size, _THREADS), 1), (_THREADS,), n=places.size,
             x=x, places=places, values=values,
         )  # fmt: skip
         return self._cupy.asnumpy(values)
 
     def put(self, x: Array, places: Array, values: np.ndarray) -> None:
         self._kernel("vectors", "put").launch(
-            (_blocks(places.size, _THREADS), 1), (_THREADS,), n=places.size,
+            (blocks_of(places.size, _THREADS), 1), (_THREADS,), n=places.size,
             x=x, places=places, values=self._weights(values),
         )  # fmt: skip
 
@@ -108,13 +88,13 @@ class CudaVectors(_Launcher, VectorKernels):
         if x.dtype != DOUBLE:
             return super().scale_at(x, places, factor)
         self._kernel("vectors", "scale_at").launch(
-            (_blocks(places.size, _THREADS), 1), (_THREADS,), n=places.size,
+            (blocks_of(places.size, _THREADS), 1), (_THREADS,), n=places.size,
             x=x, places=places, factor=float(factor),
         )  # fmt: skip
 
     def _reduction(self, n: int, count: int) -> tuple[int, Array]:
         """The blocks of a pass that sums over n elements, and room for each warp's sums."""
-        blocks = min(_blocks(n, _THREADS), 4 * self._multiprocessors)
+        blocks = min(blocks_of(n, _THREADS), 4 * self._multiprocessors)
         return blocks, self._small("partial", blocks * _THREADS // _WARP, count)
 
     def residual(
@@ -137,7 +117,7 @@ class CudaVectors(_Launcher, VectorKernels):
         blocks, partial = self._reduction(n, count)
         for i in range(0, count, _GROUP):
             self._kernel("vectors", "dots").launch(
-                (blocks, 1), (_THREADS,), vectors=vectors[i:], stride=_stride(vectors),
+                (blocks, 1), (_THREADS,), vectors=vectors[i:], stride=row_stride(vectors),
                 count=min(_GROUP, count - i), other=other, n=n, partial=partial[:, i:],
                 partial_stride=count,
             )  # fmt: skip
@@ -164,8 +144,8 @@ class CudaVectors(_Launcher, VectorKernels):
     def _combine(self, weights: Array, vectors: Array, out: Array, keep: float) -> None:
         outputs, n = out.shape
         self._kernel("vectors", "combine").launch(
-            (_blocks(n, _THREADS), 1), (_THREADS,), weights=weights, vectors=vectors,
-            stride=_stride(vectors), count=len(vectors), out=out, out_stride=_stride(out),
+            (blocks_of(n, _THREADS), 1), (_THREADS,), weights=weights, vectors=vectors,
+            stride=row_stride(vectors), count=len(vectors), out=out, out_stride=row_stride(out),
             outputs=outputs, keep=float(keep), n=n,
         )  # fmt: skip
 
@@ -178,30 +158,30 @@ class CudaVectors(_Launcher, VectorKernels):
     def precondition(
         self, diagonal: Diagonal, rows: Rows, shift: float, least: float, x: Array, out: Array
     ) -> None:
-        grid = _blocks(rows.longest, _THREADS), _blocks(len(diagonal.rows), _HEIGHT)
+        grid = blocks_of(rows.longest, _THREADS), blocks_of(len(diagonal.rows), _HEIGHT)
         self._kernel("diagonal", "precondition").launch(
-            grid, (_THREADS,), **_diagonal_arguments(diagonal), starts=rows.starts,
+            grid, (_THREADS,), **diagonal_arguments(diagonal), starts=rows.starts,
             lengths=rows.lengths, shift=float(shift), least=float(least), x=x, out=out,
         )  # fmt: skip
 
     def row_minima(self, diagonal: Diagonal, rows: Rows) -> np.ndarray:
         out = self._cupy.empty(len(diagonal.rows))
         self._kernel("diagonal", "row_minima").launch(
-            (_blocks(len(out), _WARPS), 1), (_WARPS * _WARP,), **_diagonal_arguments(diagonal),
+            (blocks_of(len(out), _WARPS), 1), (_WARPS * _WARP,), **diagonal_arguments(diagonal),
             lengths=rows.lengths, out=out,
         )  # fmt: skip
         return self._cupy.asnumpy(out)
 
     def noise(self, row_keys: Array, column_keys: Array, rows: Rows, out: Array) -> None:
         self._kernel("diagonal", "noise").launch(
-            (_blocks(rows.longest, _THREADS), len(row_keys)), (_THREADS,), row_keys=row_keys,
+            (blocks_of(rows.longest, _THREADS), len(row_keys)), (_THREADS,), row_keys=row_keys,
             column_keys=column_keys, starts=rows.starts, lengths=rows.lengths, out=out,
         )  # fmt: skip
 
     def row_sizes(self, x: Array, squares: Array, maxima: Array) -> None:
         self._kernel("density", "row_sizes").launch(
-            (_blocks(len(x), _WARPS), 1), (_WARPS * _WARP,), x=x, stride=_stride(x), rows=len(x),
-            columns=x.shape[1], squares=squares, maxima=maxima,
+            (blocks_of(len(x), _WARPS), 1), (_WARPS * _WARP,), x=x, stride=row_stride(x),
+            rows=len(x), columns=x.shape[1], squares=squares, maxima=maxima,
         )  # fmt: skip
 
 
@@ -234,39 +214,39 @@ class CudaTerms(_Launcher, TermKernels):
         # Several small blocks on an SM hide each other's filling of shared memory.
         fitting = (self._shared + _STATIC_SHARED) // (shared + _STATIC_SHARED)
         warps = variant.threads // _WARP // min(fitting, max(1, variant.threads // MIXED_THREADS))
-        n_tiles = _blocks(rows.longest, TILE)
+        n_tiles = blocks_of(rows.longest, TILE)
         # Blocks go through all items for one range of tiles, so that outputs meet again in L2.
         # A block that is alone on its SM takes a tile for each label, to repay its filling.
         most_tiles = max(warps * TILES_PER_WARP, couplings.most_labels if fitting == 1 else 0)
-        ranges = _blocks(n_tiles, most_tiles)
+        ranges = blocks_of(n_tiles, most_tiles)
         kernel.launch(
             (len(items.heads), ranges), (_WARP * warps,), shared, items=items.heads,
             link_rows=items.rows, term_starts=items.term_starts, terms=items.terms,
             passes=couplings.passes, integrals=couplings.integrals,
-            integral_stride=_stride(couplings.integrals), spans=tiles.spans, labels=tiles.labels,
+            integral_stride=row_stride(couplings.integrals), spans=tiles.spans, labels=tiles.labels,
             words=tiles.words, ends=tiles.ends, tiles=tiles.spans.shape[1],
-            tiles_per_block=_blocks(n_tiles, ranges), x=x, x_stride=_stride(x), y=y,
+            tiles_per_block=blocks_of(n_tiles, ranges), x=x, x_stride=row_stride(x), y=y,
             starts=rows.starts, lengths=rows.lengths,
         )  # fmt: skip
 
     def same_spin(self, panels: Panels, x: Array, y: Array) -> None:
         count, columns = len(panels.heads), x.shape[1]
         run = max(1, 8 * STEPS_PER_BLOCK * count // len(panels.orders))
-        grid = _CHUNKS * _blocks(count, run), _blocks(columns, _CHUNKS * _COLUMNS)
+        grid = _CHUNKS * blocks_of(count, run), blocks_of(columns, _CHUNKS * _COLUMNS)
         self._kernel("same_spin", "same_spin").launch(
             grid, (_COLUMNS,), heads=panels.heads, panels=count, run=run, rows=panels.rows,
-            orders=panels.orders, fragments=panels.fragments, x=x, x_stride=_stride(x), y=y,
-            y_stride=_stride(y), columns=columns,
+            orders=panels.orders, fragments=panels.fragments, x=x, x_stride=row_stride(x), y=y,
+            y_stride=row_stride(y), columns=columns,
         )  # fmt: skip
 
     def spin_flips(
         self, lists: LabelLists, links: RowLinks, scale: float, x: Array, y: Array, rows: Rows
     ) -> None:
-        grid = _blocks(len(links.heads), _WARPS), _blocks(rows.longest, STRETCH)
+        grid = blocks_of(len(links.heads), _WARPS), blocks_of(rows.longest, STRETCH)
         self._kernel("spin", "spin_flips").launch(
             grid, (_WARPS * _WARP,), heads=links.heads, rows=len(links.heads),
             row_links=links.links, list_starts=lists.starts, labels=lists.labels,
-            column_links=lists.links, scale=float(scale), x=x, x_stride=_stride(x), y=y,
+            column_links=lists.links, scale=float(scale), x=x, x_stride=row_stride(x), y=y,
             starts=rows.starts, lengths=rows.lengths,
         )  # fmt: skip
 
@@ -274,21 +254,21 @@ class CudaTerms(_Launcher, TermKernels):
         return max(1, min(64, (1 << 18) // max(1, labels**2)))
 
     def overlaps(self, table: Overlaps, bra: Array, ket: Array, out: Array) -> None:
-        grid = _blocks(len(table.heads), _WARPS), _blocks(bra.shape[1], _OVERLAP_COLUMNS)
+        grid = blocks_of(len(table.heads), _WARPS), blocks_of(bra.shape[1], _OVERLAP_COLUMNS)
         self._kernel("density", "overlaps").launch(
             grid, (_WARPS * _WARP,), heads=table.heads, squares=len(table.heads),
-            members=table.members, bra=bra, bra_stride=_stride(bra), bra_start=table.bra_start,
-            ket=ket, ket_stride=_stride(ket), ket_start=table.ket_start, columns=bra.shape[1],
+            members=table.members, bra=bra, bra_stride=row_stride(bra), bra_start=table.bra_start,
+            ket=ket, ket_stride=row_stride(ket), ket_start=table.ket_start, columns=bra.shape[1],
             chunk=_OVERLAP_COLUMNS, out=out, labels=out.shape[1], copies=len(out),
         )  # fmt: skip
 
     def mixed_density(
         self, groups: LabelGroups, links: RowLinks, bra: Array, rows: Rows, ket: Array, out: Array
     ) -> None:
-        grid = _blocks(len(links.heads), _WARPS), len(groups.heads)
+        grid = blocks_of(len(links.heads), _WARPS), len(groups.heads)
         self._kernel("density", "mixed_density").launch(
             grid, (_WARPS * _WARP,), row_heads=links.heads, items=len(links.heads),
             links=links.links, group_heads=groups.heads, group_labels=groups.labels,
             strings=groups.columns, words=groups.words, bra=bra, starts=rows.starts,
-            lengths=rows.lengths, ket=ket, ket_stride=_stride(ket), out=out, labels=len(out),
+            lengths=rows.lengths, ket=ket, ket_stride=row_stride(ket), out=out, labels=len(out),
         )  # fmt: skip

@@ -6,8 +6,8 @@ import numpy as np
 
 from fulqrum_gpu.devices import cuda_kernels
 from fulqrum_gpu.devices.base import Array, Device
+from fulqrum_gpu.devices.cuda_arguments import blocks_of, row_stride
 from fulqrum_gpu.devices.cuda_kernels import Kernel, ShortVariant, load_kernel
-from fulqrum_gpu.devices.cuda_launch import _blocks, _stride
 from fulqrum_gpu.devices.short import ShortTable, ShortTerms
 from fulqrum_gpu.tables.graph import TILE
 from fulqrum_gpu.tables.mixed import WINDOW, Couplings, Items, Tiles
@@ -73,7 +73,7 @@ class CudaShortTerms(ShortTerms):
         variant, groups = self._shape(couplings)
         heads = bundled_heads(on_host, variant.rows, groups)
         firsts = np.searchsorted(heads[:, 0], np.arange(heads[-1, 0] + 2)).tolist()
-        most = _blocks(int(heads[:, 2 + variant.rows :].max()), 8)
+        most = blocks_of(int(heads[:, 2 + variant.rows :].max()), 8)
         return Bundles(heads, firsts, most, variant, items)
 
     def _shape(self, couplings: Couplings) -> tuple[ShortVariant, int]:
@@ -105,9 +105,9 @@ class CudaShortTerms(ShortTerms):
     ) -> None:
         bundles = cast(Bundles, items)
         variant = bundles.variant._replace(windows=x.shape[1] > WINDOW)
-        places = TILE * _blocks(x.shape[1] + _blocks(x.shape[1], WINDOW), TILE)
+        places = TILE * blocks_of(x.shape[1] + blocks_of(x.shape[1], WINDOW), TILE)
         count = len(bundles.firsts) - 1
-        step = _blocks(count, _blocks(count * places * variant.rows, INTERLEAVED))
+        step = blocks_of(count, blocks_of(count * places * variant.rows, INTERLEAVED))
         for first in range(0, count, step):
             span = range(first, min(count, first + step))
             part = x[span.start * variant.rows : span.stop * variant.rows]
@@ -117,13 +117,13 @@ class CudaShortTerms(ShortTerms):
 
     def _interleave(self, x: Array, places: int, variant: ShortVariant) -> Array:
         """[bundle, place, row of the bundle]."""
-        shape = _blocks(len(x), variant.rows), places, variant.rows
+        shape = blocks_of(len(x), variant.rows), places, variant.rows
         size = shape[0] * places * variant.rows
         if self._interleaved is None or self._interleaved.size < size:
             self._interleaved = self._device.empty(size, dtype=x.dtype)
         out = self._interleaved[:size].reshape(shape)
         self._kernel("short_mixed", "interleave", variant).launch(
-            (_blocks(places, _THREADS), len(out)), (_THREADS,), x=x, x_stride=_stride(x),
+            (blocks_of(places, _THREADS), len(out)), (_THREADS,), x=x, x_stride=row_stride(x),
             rows=len(x), columns=x.shape[1], out=out, places=places,
         )  # fmt: skip
         return out
@@ -145,42 +145,44 @@ class CudaShortTerms(ShortTerms):
         shared = _shared_bytes(couplings.most_labels, variant.rows, bundles.groups)
         # Blocks take whole rows where they can: the fewer sources an SM has, the more stay in L1.
         fitting = (self._shared + _STATIC_SHARED) // (shared + _STATIC_SHARED)
-        n_tiles, warps = _blocks(rows.longest, TILE), variant.threads // _WARP
+        n_tiles, warps = blocks_of(rows.longest, TILE), variant.threads // _WARP
         wanted = max(_MIXED_WARPS, n_tiles // (2 * _TILES_PER_WARP))
         warps //= min(fitting, max(1, warps // wanted))
-        ranges = _blocks(n_tiles, warps * _TILES_PER_WARP * (2 if warps > 2 * _MIXED_WARPS else 1))
+        ranges = blocks_of(
+            n_tiles, warps * _TILES_PER_WARP * (2 if warps > 2 * _MIXED_WARPS else 1)
+        )
         heads = bundles.heads[bundles.firsts[span.start] : bundles.firsts[span.stop]]
         items = bundles.items
         kernel.launch(
             (len(heads), ranges), (_WARP * warps,), shared, heads=heads, link_rows=items.rows,
             term_starts=items.term_starts, terms=items.terms, passes=couplings.passes,
-            integrals=couplings.integrals, integral_stride=_stride(couplings.integrals),
+            integrals=couplings.integrals, integral_stride=row_stride(couplings.integrals),
             firsts=tiles.firsts, entries=tiles.entries, words=tiles.words, windows=tiles.windows,
-            tiles=tiles.tiles, tiles_per_block=_blocks(n_tiles, max(1, ranges)), bundles=source,
+            tiles=tiles.tiles, tiles_per_block=blocks_of(n_tiles, max(1, ranges)), bundles=source,
             first_bundle=span.start, places=source.shape[1], y=y, starts=rows.starts,
             lengths=rows.lengths,
         )  # fmt: skip
 
     def same_spin(self, panels: ShortTable, x: Array, y: Array) -> None:
         fragments, table = cast(ShortPanels, panels)
-        count, columns = len(table.heads), TILE * _blocks(x.shape[1], TILE)
+        count, columns = len(table.heads), TILE * blocks_of(x.shape[1], TILE)
         run = max(1, 8 * STEPS_PER_BLOCK * count // len(table.orders))
-        across = _blocks(columns, _PANEL_WARPS * _PANEL_COLUMNS)
+        across = blocks_of(columns, _PANEL_WARPS * _PANEL_COLUMNS)
         chunks = min(_PANEL_CHUNKS, across)
-        grid = chunks * _blocks(count, run), _blocks(across, chunks)
+        grid = chunks * blocks_of(count, run), blocks_of(across, chunks)
         self._kernel("short_same_spin", "short_same_spin").launch(
             grid, (_PANEL_WARPS * _WARP,), heads=table.heads, panels=count, run=run,
-            rows=table.rows, orders=table.orders, fragments=fragments, x=x, x_stride=_stride(x),
-            y=y, y_stride=_stride(y), columns=columns, chunks=chunks,
+            rows=table.rows, orders=table.orders, fragments=fragments, x=x, x_stride=row_stride(x),
+            y=y, y_stride=row_stride(y), columns=columns, chunks=chunks,
         )  # fmt: skip
 
     def spin_flips(
         self, lists: LabelLists, links: RowLinks, scale: float, x: Array, y: Array, rows: Rows
     ) -> None:
-        grid = _blocks(len(links.heads), _THREADS // _WARP), _blocks(rows.longest, STRETCH)
+        grid = blocks_of(len(links.heads), _THREADS // _WARP), blocks_of(rows.longest, STRETCH)
         self._kernel("short_spin", "short_spin_flips").launch(
             grid, (_THREADS,), heads=links.heads, rows=len(links.heads), row_links=links.links,
             list_starts=lists.starts, labels=lists.labels, column_links=lists.links,
-            scale=np.float32(scale), x=x, x_stride=_stride(x), y=y, starts=rows.starts,
+            scale=np.float32(scale), x=x, x_stride=row_stride(x), y=y, starts=rows.starts,
             lengths=rows.lengths,
         )  # fmt: skip

@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fulqrum_gpu.devices.base import Array, Device
+from fulqrum_gpu.devices.cuda_arguments import blocks_of, diagonal_arguments, row_stride
 from fulqrum_gpu.devices.cuda_kernels import Kernel, load_kernel
-from fulqrum_gpu.devices.cuda_launch import _blocks, _diagonal_arguments, _stride
 from fulqrum_gpu.devices.short import ShortVectors
 from fulqrum_gpu.tables.diagonal import Diagonal
 from fulqrum_gpu.tables.moves import Moves, Rows
@@ -31,14 +31,14 @@ class CudaShortVectors(ShortVectors):
 
     def narrow(self, factor: float, x: Array, rows: Rows, out: Array, out_rows: Rows) -> None:
         self._kernel("short_vectors", "narrow").launch(
-            (_blocks(rows.longest, _EACH * _THREADS), len(rows.starts)), (_THREADS,),
+            (blocks_of(rows.longest, _EACH * _THREADS), len(rows.starts)), (_THREADS,),
             factor=float(factor), x=x, starts=rows.starts, lengths=rows.lengths, out=out,
             out_starts=out_rows.starts,
         )  # fmt: skip
 
     def widen(self, factor: float, x: Array, rows: Rows, out: Array, out_rows: Rows) -> None:
         self._kernel("short_vectors", "widen").launch(
-            (_blocks(rows.longest, _EACH * _THREADS), len(rows.starts)), (_THREADS,),
+            (blocks_of(rows.longest, _EACH * _THREADS), len(rows.starts)), (_THREADS,),
             factor=float(factor), x=x, starts=rows.starts, lengths=rows.lengths, out=out,
             out_starts=out_rows.starts,
         )  # fmt: skip
@@ -47,11 +47,11 @@ class CudaShortVectors(ShortVectors):
         count, n = len(vectors), len(other) // _EIGHT
         if not vectors.size:
             return np.zeros(count)
-        blocks = min(_blocks(n, _THREADS), 4 * self._multiprocessors)
+        blocks = min(blocks_of(n, _THREADS), 4 * self._multiprocessors)
         partial = self._device.empty(blocks, count)
         for i in range(0, count, _GROUP):
             self._kernel("short_vectors", "short_dots").launch(
-                (blocks, 1), (_THREADS,), vectors=vectors[i:], stride=_stride(vectors) // _EIGHT,
+                (blocks, 1), (_THREADS,), vectors=vectors[i:], stride=row_stride(vectors) // _EIGHT,
                 count=min(_GROUP, count - i), other=other, n=n, partial=partial[:, i:],
                 partial_stride=count,
             )  # fmt: skip
@@ -81,16 +81,16 @@ class CudaShortVectors(ShortVectors):
     def _sum(self, used: Array, weights: Array, vectors: Array, out: Array) -> None:
         n = len(out) // _EIGHT
         self._kernel("short_vectors", "short_sum").launch(
-            (_blocks(n, _THREADS), 1), (_THREADS,), weights=weights, used=used, count=len(used),
-            vectors=vectors, stride=_stride(vectors) // _EIGHT, out=out, n=n,
+            (blocks_of(n, _THREADS), 1), (_THREADS,), weights=weights, used=used, count=len(used),
+            vectors=vectors, stride=row_stride(vectors) // _EIGHT, out=out, n=n,
         )  # fmt: skip
 
     def _combine(self, used: Array, weights: Array, vectors: Array, out: Array) -> None:
         n = out.shape[1] // _EIGHT
         self._kernel("short_vectors", "short_combine").launch(
-            (_blocks(n, _THREADS), 1), (_THREADS,), weights=weights, used=used, count=len(used),
-            vectors=vectors, stride=_stride(vectors) // _EIGHT, out=out,
-            out_stride=_stride(out) // _EIGHT, outputs=len(out), n=n,
+            (blocks_of(n, _THREADS), 1), (_THREADS,), weights=weights, used=used, count=len(used),
+            vectors=vectors, stride=row_stride(vectors) // _EIGHT, out=out,
+            out_stride=row_stride(out) // _EIGHT, outputs=len(out), n=n,
         )  # fmt: skip
 
     def move(self, moves: Moves, starts: Array, source: Array, target: Array, *, add: bool) -> None:
@@ -102,17 +102,16 @@ class CudaShortVectors(ShortVectors):
     def write_diagonal(
         self, diagonal: Diagonal, rows: Rows, shift: float, factor: float, out: Array
     ) -> None:
-        grid = _blocks(rows.longest, _THREADS), _blocks(len(diagonal.rows), _HEIGHT)
+        grid = blocks_of(rows.longest, _THREADS), blocks_of(len(diagonal.rows), _HEIGHT)
         self._kernel("short_vectors", "write_diagonal").launch(
-            grid, (_THREADS,), **_diagonal_arguments(diagonal), starts=rows.starts,
+            grid, (_THREADS,), **diagonal_arguments(diagonal), starts=rows.starts,
             lengths=rows.lengths, shift=float(shift), factor=float(factor), out=out,
         )  # fmt: skip
 
-    def add_diagonal(self, d: Array, shift: float, slack: float, x: Array, y: Array) -> None:
+    def add_diagonal(self, d: Array, slack: float, x: Array, y: Array) -> None:
         n = len(d) // _EIGHT
         self._kernel("short_vectors", "add_diagonal").launch(
-            (_blocks(n, _THREADS), 1), (_THREADS,), d=d, shift=np.float32(shift),
-            slack=np.float32(slack), x=x, y=y, n=n,
+            (blocks_of(n, _THREADS), 1), (_THREADS,), d=d, slack=np.float32(slack), x=x, y=y, n=n,
         )  # fmt: skip
 
     def divide(
@@ -120,6 +119,6 @@ class CudaShortVectors(ShortVectors):
     ) -> None:
         n = len(d) // _EIGHT
         self._kernel("short_vectors", "divide").launch(
-            (_blocks(n, _THREADS), 1), (_THREADS,), d=d, shift=np.float32(shift),
+            (blocks_of(n, _THREADS), 1), (_THREADS,), d=d, shift=np.float32(shift),
             least=np.float32(least), factor=np.float32(factor), x=x, out=out, n=n,
         )  # fmt: skip

@@ -57,8 +57,8 @@ class ShortVectors(ABC):
         """out = factor (D - shift) on one block, from tables in FP64; gaps are not written."""
 
     @abstractmethod
-    def add_diagonal(self, d: Array, shift: float, slack: float, x: Array, y: Array) -> None:
-        """y += (d - shift - slack |d - shift|) x, but y = 0 in the gaps, where d is infinite."""
+    def add_diagonal(self, d: Array, slack: float, x: Array, y: Array) -> None:
+        """y += (d - slack |d|) x, but y = 0 in the gaps, where d is infinite."""
 
     @abstractmethod
     def divide(

@@ -161,7 +161,7 @@ class CheapOperator:
             both = SpinTerms(storage, scale, penalty.value, beside=self._terms, diagonal=False)
             runtime.executor.run(self.program, x, y, both)
         storage.scale_own_images(y, math.sqrt(0.5))  # the terms gave sqrt(2) H C throughout
-        runtime.short.vectors.add_diagonal(d, 0.0, slack, x, y)
+        runtime.short.vectors.add_diagonal(d, slack, x, y)
 
     def _add_squared_penalty(self, penalty: SpinPenalty, x: Array, y: Array) -> None:
         """To y, which is zero. Like the terms, it leaves the factor sqrt(2) on own images."""

@@ -169,11 +169,11 @@ def test_write_diagonal_shifts_before_it_rounds_and_leaves_the_gaps(bench, lengt
 @pytest.mark.parametrize("slack", [0.0, 0.125])
 def test_add_diagonal_clears_the_gaps(bench, n, slack):
     d, x, y = bench.random(3, bench.length(n))
-    expected = y + (d - 0.3 - slack * abs(d - 0.3)) * x
+    expected = y + (d - slack * abs(d)) * x
     gaps = bench.rng.random(len(d)) < 0.2
     d[gaps], x[gaps], y[gaps], expected[gaps] = np.inf, 0.0, np.nan, 0.0
     out = bench.up(y)
-    bench.kernels.add_diagonal(bench.up(d), 0.3, slack, bench.up(x), out)
+    bench.kernels.add_diagonal(bench.up(d), slack, bench.up(x), out)
     bench.check(out, expected)
     assert not bench.down(out)[gaps].any()
 
