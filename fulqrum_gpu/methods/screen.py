@@ -34,8 +34,9 @@ from fulqrum_gpu.tables.ranking import ranked_strings
 from fulqrum_gpu.tables.workers import Workers
 
 #: Shorter vectors are searched at full size sooner than the tables of fewer strings are built.
-LEAST_DIMENSION = 1 << 18
-_ONE_IRREP_FACTOR = 1 << 10  # there they serve only one or two searches
+LEAST_DIMENSION = 1 << 15
+_GPU_FACTOR = 1 << 6  # its small products take no less time than their launches
+_ONE_IRREP_FACTOR = 1 << 7  # there they serve only one or two searches
 _FRACTION = 4  # one string in so many is kept
 _RANKED_STATES = 4  # of each sector's P-space, beside its roots, that the strings are ranked for
 _LOSS_FACTOR = 10.0
@@ -64,6 +65,7 @@ class Screen:
 
     def _applies_to(self, sector: Sector) -> bool:
         least = LEAST_DIMENSION * (1 if self._several_irreps else _ONE_IRREP_FACTOR)
+        least *= _GPU_FACTOR if sector.storage.runtime.device.name == "gpu" else 1
         return sector.storage.dimension >= least
 
     def clears(self, sector: Sector, roots: Roots, depth: float, allows: Allowance) -> bool:
