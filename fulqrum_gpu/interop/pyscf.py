@@ -54,7 +54,7 @@ class FCISolver(StateMethods):
     Args:
         mol: gives the log's settings, and the point group where `wfnsym` is a name.
         alpha_strs, beta_strs: as in `solve`. CI matrices follow each list's ascending order.
-        solver: auto, primme or davidson.
+        solver, precision: as in `solve`.
         operator_options: keywords of TileGPUResidentHamiltonian, and the attributes from `conv_tol`
             to `wfnsym`. Without `comm` each process solves alone; with it, all ranks must make the
             same calls, and rank 0's integrals are used.
@@ -68,6 +68,7 @@ class FCISolver(StateMethods):
         eci, ci: what the last run returned. Energies are <H>, without the penalty of `fix_spin_`.
     """
 
+    precision: str = "auto"
     conv_tol: float = 1e-10
     conv_tol_residual: float | None = None
     max_cycle: int | None = None
@@ -82,6 +83,7 @@ class FCISolver(StateMethods):
         alpha_strs: object = None,
         beta_strs: object = None,
         solver: str = "auto",
+        precision: str = "auto",
         **operator_options: object,
     ) -> None:
         if mol is not None and not hasattr(mol, "groupname"):
@@ -96,6 +98,7 @@ class FCISolver(StateMethods):
         super().__init__((alpha_strs, beta_strs), keywords)
         self.mol = mol
         self.solver = solver
+        self.precision = precision
         self.converged = False
         self.eci: float | np.ndarray | None = None
         self.ci: np.ndarray | list[np.ndarray] | None = None
@@ -110,7 +113,7 @@ class FCISolver(StateMethods):
     def dump_flags(self, verbose: object = None) -> Self:
         log = logger.new_logger(self, verbose)
         log.info("******** %s ********", type(self))
-        for name in ("solver", "conv_tol", "max_cycle", "nroots", "spin", "wfnsym"):
+        for name in ("solver", "precision", "conv_tol", "max_cycle", "nroots", "spin", "wfnsym"):
             log.info("%s = %s", name, getattr(self, name))
         return self
 
@@ -212,6 +215,7 @@ class FCISolver(StateMethods):
             # The start and the final check take one product each.
             max_matvecs=None if cycles is None else nroots * (cycles + 2),
             solver=self.solver,
+            precision=self.precision,
             guard=guard,
             or_fewer=True,
         )

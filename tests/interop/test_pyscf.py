@@ -206,9 +206,11 @@ def active():
     return mc.get_h1eff()[0], mc.get_h2eff(), 8, 8
 
 
-@pytest.mark.parametrize("method", ["primme", "davidson"])
-def test_short_runs_and_warm_starts(active, method):
-    solver = FCISolver(solver=method)
+@pytest.mark.parametrize(
+    ("method", "precision"), [("primme", "auto"), ("davidson", "double"), ("davidson", "mixed")]
+)
+def test_short_runs_and_warm_starts(active, method, precision):
+    solver = FCISolver(solver=method, precision=precision)
     rough, ci = solver.kernel(*active, max_cycle=2)
     assert not solver.converged
     runtime, tiling = solver._kept.runtime, solver._kept._solved
