@@ -31,6 +31,8 @@ def check_labelled_roots(problem, comm, **options):
     dense = problem.dense()
     with solved(problem, comm, tol=1e-9, **options) as result:
         assert result.converged
+        if options.get("precision") == "mixed":
+            assert result.run_record["precision"] == "mixed" and result.run_record["cheap_products"]
         irreps, asked = determinant_irreps(problem, result.orbsym), options.get("irrep")
         inside = irreps == (irreps if asked is None else asked)
         lowest = np.linalg.eigvalsh(dense[np.ix_(inside, inside)])[: len(result.energies)]

@@ -31,7 +31,8 @@ def use_small_parts(monkeypatch):
 
 @contextmanager
 def terms_on(comm, hamiltonian, strings, orbsym, exchange="auto", inner=None, **keywords):
-    keywords |= {"comm": comm, "config": GpuConfig(exchange=exchange), "intra_node_size": 2}
+    config = GpuConfig(exchange=exchange, kernels=keywords.pop("kernels", "auto"))
+    keywords |= {"comm": comm, "config": config, "intra_node_size": 2}
     with closing(Runtime(keywords)) as runtime, runtime.active():
         subspace = Subspace(resolve_strings(hamiltonian, *strings), orbsym, runtime.workers, inner)
         found = find_irreps(hamiltonian, 0.0)

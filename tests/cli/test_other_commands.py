@@ -16,6 +16,10 @@ def test_bench_counts_the_useful_work(command, device):
     operations = 2 * 4900 * (17**2 + 2 * 53)
     assert report["useful_tflops"] * report["product_seconds"] * 1e12 == pytest.approx(operations)
     assert set(report["kernel_seconds"]) == {"mixed", "alpha", "beta"}
+    cheap = report["cheap"]
+    assert cheap["numbers"] == {"cpu": "FP32", "gpu": "FP16"}[device]
+    assert 0 < cheap["error"] < {"cpu": 1e-6, "gpu": 2e-3}[device]
+    assert cheap["speed_up"] == pytest.approx(report["product_seconds"] / cheap["product_seconds"])
 
 
 def test_bench_runs_pyscf_on_the_same_vector(command):
@@ -64,6 +68,15 @@ def test_plan_for_1024_ranks(command):
     assert status == 0 and plan["grid"][0] * plan["grid"][1] == 1024
     assert plan["exchange"] == "panel" and plan["received_blocks"] < 110 and plan["imbalance"] < 1.1
     assert plan["peak_bytes"] == sum(plan["bytes"].values())
+
+
+def test_plan_counts_the_short_basis(command):
+    case = ["plan", "--generate", "16,8,12000", "--json"]
+    mixed, double = (json.loads(command(*case, *f)[1]) for f in ([], ["--precision", "double"]))
+    assert (mixed["precision"], double["precision"]) == ("mixed", "double")
+    assert mixed["basis"] == double["basis"] == 12
+    # A root and 25 quarters, against 24 vectors.
+    assert mixed["basis_bytes"] / double["basis_bytes"] == pytest.approx(7.25 / 24, rel=0.05)
 
 
 def test_plan_refuses_what_cannot_fit(command):

@@ -25,6 +25,16 @@ def energy_from(arrays, hamiltonian):
     return hamiltonian.constant + one + np.vdot(hamiltonian.eri_full(), two)
 
 
+def test_mixed_precision(command, device):
+    flags = [*FILES, "--precision", "mixed", "--device", device]
+    status, stdout, _ = command("solve", *flags, "--json")
+    report = json.loads(stdout)
+    assert status == 0 and report["energies"] == pytest.approx([ENERGY], abs=1e-8)
+    assert report["precision"] == "mixed" and report["cheap_products"] > report["exact_products"]
+    status, _, stderr = command("solve", *flags, "--solver", "primme")
+    assert status == 2 and "PRIMME runs in FP64" in stderr
+
+
 def test_the_bundled_molecule_under_mpirun(mpirun, tmp_path, device):
     out = tmp_path / "water.npz"
     flags = ["--rdm", 2, "--out", out, "--json", "--device", device, "--grid", "3x1"]
@@ -34,6 +44,7 @@ def test_the_bundled_molecule_under_mpirun(mpirun, tmp_path, device):
     assert report["energies"] == pytest.approx([ENERGY], abs=1e-8) and report["converged"]
     assert (report["dimension"], report["ranks"], report["device"]) == (90_000, 3, device)
     assert report["solver"] == ("davidson" if primme_status(gpu=device == "gpu") else "primme")
+    assert report["precision"] == "double" and report["exact_products"] == report["matvecs"]
     assert done.stderr.count("solver: ") == 1
     with np.load(out) as arrays:
         assert arrays["converged"] and arrays["energies"].tolist() == report["energies"]

@@ -7,8 +7,9 @@ import numpy as np
 from checks import check, check_labelled_roots
 from reference import molecule_like, on_ranks, random_problem, solved, symmetric
 
-from fulqrum_gpu import GpuConfig
+from fulqrum_gpu import GpuConfig, LocalComm, solve
 from fulqrum_gpu.methods import pspace
+from fulqrum_gpu.model.generate import generated_problem
 
 cupy.cuda.set_allocator(None)  # the pool's large blocks would hide an overrun
 pspace.SIZE = 60
@@ -32,4 +33,22 @@ closed = symmetric(1, 7, (3, 3), (34, 34), alike=True)[0]
 options = {"nroots": 3, "solver": "davidson", "device": "gpu"}
 for ranks in (1,) if "racecheck" in sys.argv else (1, 4):
     on_ranks(ranks, lambda comm: check_labelled_roots(closed, comm, **options))
+
+# Cheap products: packed and plain, with both spin penalties, and in both variants of the kernel.
+options = {"tol": 1e-2, "precision": "mixed", "device": "gpu"}
+for kernels, problem, asked in (
+    ("auto", alike, {"spin_sq": 0}),
+    ("sm80", alike, {"spin_sq": 2}),
+    ("fma", molecule, {"nroots": 5}),
+):
+    with solved(problem, config=GpuConfig(kernels=kernels), **asked, **options) as result:
+        assert result.converged and result.run_record["cheap_products"]
+for kernels in ("auto", "sm80", "fma"):
+    config = GpuConfig(kernels=kernels)
+    with solve(
+        *generated_problem(30, 2, 131), comm=LocalComm(), config=config, **options
+    ) as result:
+        assert result.converged and result.run_record["cheap_products"]
+if "racecheck" not in sys.argv:
+    on_ranks(4, lambda comm: solved(alike, comm, spin_sq=0, **options).close())
 print("all kernels ran")

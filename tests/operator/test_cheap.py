@@ -84,6 +84,16 @@ def test_random_problems_and_layouts(device, seed):
     check_cheap_products(problem, orbsym & seed % 7 + 1, signs, shape[0] * shape[1], **options)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("kernels", ["sm80", "fma"])
+def test_the_forms_of_older_cards(kernels):
+    problem, orbsym = symmetric(1, 7, (3, 3), (31, 31), alike=True)
+    check_cheap_products(problem, orbsym, (1, -1, None), 1, device="gpu", kernels=kernels)
+    hamiltonian, strings = generated_problem(44, 3, 300)
+    with terms_on(LocalComm(), hamiltonian, (strings, None), None, kernels=kernels) as terms:
+        assert relative_error(terms, Storage(terms.tiling, 0)) < terms.tiling.runtime.short.error
+
+
 def relative_error(terms, storage):
     x = State(storage, storage.empty())
     storage.noise(np.random.default_rng(0), x.vector)

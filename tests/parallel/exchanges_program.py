@@ -39,6 +39,8 @@ for turn, exchange in enumerate(("panel", "ring", "two_level")):
     solver = solvers[(turn + 1) % len(solvers)]
     problem, asked = labelled[(turn + comm.size) % 3]
     check_labelled_roots(problem, comm, solver=solver, config=config, **asked, **middle)
+    problem, asked = labelled[(turn + comm.size + 1) % 3]
+    check_labelled_roots(problem, comm, precision="mixed", config=config, **asked, **middle)
 
 with solved(molecule, comm, spin_sq=0, **options) as result:  # blocks meet their mirror images
     singlet = result.amplitudes()
