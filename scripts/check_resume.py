@@ -16,6 +16,11 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 WHEEL_LAUNCHER = Path(sys.executable).parent / "mpiexec.gforker"
+SOLVERS = (
+    ["--solver", "primme"],
+    ["--solver", "davidson", "--precision", "double"],
+    ["--precision", "mixed"],
+)
 
 
 def command(ranks: int, *flags: str) -> list[str]:
@@ -38,7 +43,7 @@ def main() -> int:
     for run in range(runs):
         folder = tempfile.mkdtemp()
         first, second = rng.sample([1, 2, 3, 4], 2)
-        flags = ["--checkpoint", folder, "--solver", ("primme", "davidson")[run % 2]]
+        flags = ["--checkpoint", folder, *SOLVERS[run % len(SOLVERS)]]
         words = command(first, *flags, "--checkpoint-interval", "0")
         with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as job:
             for _ in zip(range(rng.randrange(5, 45)), job.stderr, strict=False):
