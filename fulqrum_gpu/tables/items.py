@@ -29,7 +29,9 @@ def some_items(
         before: the links and the terms of earlier rows.
     """
     start, stop, bound = span
-    passes = class_passes[:, 1].sum()
+    passes = 0
+    for of_class in class_passes[:, 1]:  # numba's `sum` would make every run import SciPy's BLAS
+        passes += of_class
     heads = np.empty((passes * (stop - start + bound // most_links), 4), np.int32)
     outputs, term_starts, terms = (
         np.empty(bound, np.int32),
