@@ -20,7 +20,9 @@ sys.path[:0] = [str(ROOT), str(ROOT / "tests")]
 
 from reference import Problem, random_integrals, random_strings, solved  # noqa: E402
 
+from fulqrum_gpu.api import solve as api  # noqa: E402
 from fulqrum_gpu.methods import pspace, screen  # noqa: E402
+from fulqrum_gpu.methods.settings import Settings  # noqa: E402
 
 TOLERANCES = (1e-3, 1e-5, 1e-8, 1e-10)
 SCALES = (1e-6, 1e-3, 1.0, 1e3, 1e6)
@@ -58,6 +60,8 @@ def check(args: argparse.Namespace, seed: int) -> list[tuple[float, bool, int, i
     if args.as_large:
         pspace.SIZE = 40
         screen.LEAST_DIMENSION = 0
+    if args.merged:
+        api.Settings = partial(Settings, merge_irreps=True)
     problem, rows = hard_problem(seed), []
     expected = dense_roots(problem, args.nroots)
     runs = [(1.0, 1e-5, {"solver": name, "precision": "double"}) for name in ("davidson", "primme")]
@@ -95,6 +99,9 @@ def main() -> int:
         "--mixed",
         action="store_true",
         help="solve in mixed precision, at tolerances of 1e-3 to 1e-10 and scales of 1e-6 to 1e6",
+    )
+    parser.add_argument(
+        "--merged", action="store_true", help="without symmetry blocks, as a small SQD solve is"
     )
     parser.add_argument("--jobs", type=int, default=1, help="processes that share the cases")
     args = parser.parse_args()

@@ -18,6 +18,8 @@ from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
+
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))
 
@@ -40,7 +42,7 @@ def batch_call(water: Path, count: int, **options: object) -> Callable[[], objec
     from fulqrum_gpu.interop.sqd import solve_sci_batch
 
     hamiltonian = read_fcidump(water / "fcidump.txt")
-    strings = read_strings(water / "1em4-alpha.txt", norb=hamiltonian.norb)[:count]
+    strings = np.array(read_strings(water / "1em4-alpha.txt", norb=hamiltonian.norb)[:count])
     integrals = hamiltonian.h1_spin[0], hamiltonian.eri_full()
     sizes = hamiltonian.norb, hamiltonian.nelec
     return partial(solve_sci_batch, [(strings, strings)], *integrals, *sizes, **options)

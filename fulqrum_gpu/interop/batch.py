@@ -69,12 +69,19 @@ class Batch(Generic[_Report]):
     def _solve(self, strings: Strings) -> Outcome[_Report]:
         """With all ranks of its runtime."""
         guess = self.start.as_guess(self.runtime.team) if self.start else None
-        problem = self.hamiltonian, strings, self.settings
+        settings = replace(self.settings, merge_irreps=self._waits_for_host(strings))
+        problem = self.hamiltonian, strings, settings
         solution = lowest_states(self.runtime, *problem, guess=guess)
         report, energy = self.report(Result(solution)), solution.summary.energies[0]
         if self.problem is not None and solution.summary.converged and energy < self.lowest:
             self.start, self.lowest = KeptState.of(solution, self.problem), energy
         return Outcome(report, replace(solution, states=[], record={}))
+
+    def _waits_for_host(self, strings: Strings) -> bool:
+        """Whether a product without symmetry blocks takes less than the calls for the blocks."""
+        short = self.runtime.device.short
+        least = min(self.runtime.team.gather(short.traits.least_size if short else 0))
+        return len(strings[0]) * len(strings[1]) <= least // 2
 
     def _solve_dealt(
         self, subspaces: Sequence[Strings], owners: dict[int, int]

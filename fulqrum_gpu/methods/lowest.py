@@ -202,8 +202,8 @@ def _sectors(problem: Problem, operator: Operator, tally: Tally) -> list[Sector]
     for key, dimension in problem.sectors.items():
         storage = operator.source if key == problem.largest else Storage(tiling, *key)
         of_sign = sum(size for other, size in problem.sectors.items() if other.sign == key.sign)
-        share = dimension / of_sign
-        sectors.append(Sector(storage, terms, spectra[key], scale, problem.penalty, tally, share))
+        counted = tally, dimension / of_sign, problem.symmetry.merged
+        sectors.append(Sector(storage, terms, spectra[key], scale, problem.penalty, *counted))
     return sectors
 
 

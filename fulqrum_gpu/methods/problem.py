@@ -102,6 +102,8 @@ def pose(
     """
     settings.check(len(strings[0]) * len(strings[1]))
     symmetry = choose_symmetry(hamiltonian, strings, settings, threshold)
+    if settings.merge_irreps and symmetry.irrep is None:
+        symmetry = symmetry.without_blocks()
     if earlier is not None and np.array_equal(earlier.orbsym, symmetry.orbsym):
         subspace = earlier
     else:

@@ -7,6 +7,7 @@ curvature turns up, which is the start of a missed state, or the residual shrink
 such a direction cannot shrink, so that share was small from the beginning.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -55,13 +56,20 @@ class Roots(NamedTuple):
         return self.leading < CROWDED_WEIGHT
 
     def depth(self, sector: Sector) -> float | None:
-        """The share of a lower state that may go unnoticed there; None if it needs no search."""
+        """The share of a lower state that may go unnoticed there; None if it needs no search.
+
+        Merged irreps share one random vector, of which a state in one of them has less.
+        """
+        share = self._share(sector)
+        return None if share is None else share / math.sqrt(sector.irreps)
+
+    def _share(self, sector: Sector) -> float | None:
         next_level = sector.next_level(sector.count)
         if next_level == np.inf or next_level - _CLEAR_GAIN * self.gained <= self.level:
             return _CROWDED_SHARE
         if not sector.admixed:
             return _CROWDED_SHARE
-        if sector.count and self.leading >= _CLEAR_WEIGHT:
+        if sector.count and sector.irreps == 1 and self.leading >= _CLEAR_WEIGHT:
             return None
         shares = np.log([_CROWDED_SHARE, _CLEAR_SHARE])
         return float(np.exp(np.interp(self.leading, [CROWDED_WEIGHT, _CLEAR_WEIGHT], shares)))

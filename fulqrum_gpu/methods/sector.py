@@ -21,6 +21,7 @@ class Sector:
 
     Attributes:
         share: what a product in the search counts as; see `Tally`.
+        irreps: how many it holds, which is 1 unless they are merged.
         vectors: its roots, as rows.
         cheap: whether its solves and searches use cheap products.
         rough: whether all its roots are starts, and far from converged.
@@ -37,6 +38,7 @@ class Sector:
         penalty: Penalty | None,
         tally: Tally,
         share: float,
+        irreps: int = 1,
     ) -> None:
         assert storage.irrep is not None
         self.key = SectorKey(storage.irrep, storage.sign)
@@ -47,6 +49,7 @@ class Sector:
         self.penalty = penalty
         self.tally = tally
         self.share = share
+        self.irreps = irreps
         self.complete = len(spectrum.values) == storage.dimension
         self.vectors = storage.empty(0)
         self.cheap = False

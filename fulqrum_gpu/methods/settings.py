@@ -28,6 +28,8 @@ class Settings:
         or_fewer: whether a space with fewer states than `nroots` gives those, and is not refused.
         orbsym_checked: whether the caller has held `orbsym` against the integrals, with a
             tolerance of its own.
+        merge_irreps: whether all irreps share one sector for each sign. That takes fewer and larger
+            products, and leaves the roots without labels.
     """
 
     nroots: int = 1
@@ -44,6 +46,7 @@ class Settings:
     precision: str = "auto"
     or_fewer: bool = False
     orbsym_checked: bool = False
+    merge_irreps: bool = False
 
     def under(self, config: GpuConfig) -> "Settings":
         """With the config's precision, unless one was given."""

@@ -27,6 +27,12 @@ class Symmetry(NamedTuple):
     irrep: int | None
     reason: str
     first: int = 0  # the number from which the user's file counts these labels
+    merged: int = 1  # the irreps that each label stands for
+
+    def without_blocks(self) -> "Symmetry":
+        """With one label for all."""
+        merged = 2 ** len(generators(self.orbsym))
+        return Symmetry(0 * self.orbsym, self.found, None, "the irreps are merged", merged=merged)
 
     def named(self, irrep: int) -> str:
         """An irrep for a message, with the file's number if that is another."""

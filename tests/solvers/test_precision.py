@@ -1,10 +1,9 @@
 """Mixed precision gives FP64's results, and says what it did."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
-from reference import Problem, determinant_irreps, molecule_like, on_ranks, solved, symmetric
+from crossings import near_crossing
+from reference import Problem, molecule_like, on_ranks, solved, symmetric
 from rounding import as_fp16
 
 from fulqrum_gpu import GpuConfig
@@ -118,34 +117,14 @@ def test_without_room_for_fp64_it_ends_unconverged_and_says_why(monkeypatch):
 @pytest.mark.parametrize("gap", [1e-2, 1e-4, 1e-7])
 @pytest.mark.parametrize("bias", [0.0, 3e-3])
 def test_a_state_just_below_the_root_is_not_rounded_away(device, gap, bias, monkeypatch):
-    """Two irreps whose lowest states are tuned to nearly cross, so that the start is the wrong one.
-
-    With a bias, cheap products are too high throughout, as when a sum loses its small terms.
-    """
-    from scipy.optimize import brentq
-
+    """With a bias, cheap products are too high throughout, as when a sum loses its small terms."""
     as_fp16(monkeypatch)
     plain = cheap.CheapOperator.diagonal
     monkeypatch.setattr(cheap.CheapOperator, "diagonal", lambda op, at: plain(op, at - bias))
-    problem, orbsym = symmetric(1, 7, (3, 2), irreps=2)
-    irreps = determinant_irreps(problem, orbsym)
-    field = np.diag(orbsym * 1.0)
-    dense = problem.dense()
-    slope = replace(problem, h1=tuple(h + field for h in problem.h1)).dense() - dense
-
-    def lowest(strength):
-        blocks = ((dense + strength * slope)[np.ix_(*[irreps == i] * 2)] for i in (0, 1))
-        return np.array([np.linalg.eigvalsh(block)[0] for block in blocks])
-
-    grid = np.linspace(-1, 1, 9)
-    signs = np.sign([np.diff(lowest(x))[0] for x in grid])
-    left = np.flatnonzero(np.diff(signs))[0]
     found = []
-    for side in (gap, -gap):
-        at = brentq(lambda x, side=side: np.diff(lowest(x))[0] - side, *grid[left : left + 2])
-        tuned = replace(problem, h1=tuple(h + at * field for h in problem.h1))
-        with solved(tuned, tol=1e-7, precision="mixed", device=device) as result:
-            assert result.converged and result.energies[0] == pytest.approx(lowest(at).min(), 1e-11)
+    for problem, lowest in (near_crossing(gap), near_crossing(-gap)):
+        with solved(problem, tol=1e-7, precision="mixed", device=device) as result:
+            assert result.converged and result.energies[0] == pytest.approx(lowest, 1e-11)
             found += [search["found"] for search in result.run_record["searches"]]
     assert any(found) or gap > 1e-3
 
