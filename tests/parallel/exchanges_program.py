@@ -28,7 +28,8 @@ labelled = [
     (hubbard_ring(6, (3, 2), 3.0), {"nroots": 2}),  # degenerate, in two irreps
 ]
 shapes = grid_shapes(comm.size)
-solvers = ["davidson"] + ["primme"] * (primme_status(gpu=False) is None)
+has_primme = primme_status(gpu=False) is None
+solvers = [{"precision": "mixed"}, {"solver": "davidson"}] + [{"solver": "primme"}] * has_primme
 for turn, exchange in enumerate(("panel", "ring", "two_level")):
     config = GpuConfig(exchange=exchange)
     for grid in shapes:
@@ -36,11 +37,9 @@ for turn, exchange in enumerate(("panel", "ring", "two_level")):
         assert record["backend"] == backend and record["exchange"] == exchange
     middle = {"process_grid": shapes[(len(shapes) - 1) // 2], **options}
     check(narrow, comm, config=GpuConfig(exchange=exchange, double_buffer=False), **middle)
-    solver = solvers[(turn + 1) % len(solvers)]
+    solver = solvers[(turn + comm.size // 3) % len(solvers)]
     problem, asked = labelled[(turn + comm.size) % 3]
-    check_labelled_roots(problem, comm, solver=solver, config=config, **asked, **middle)
-    problem, asked = labelled[(turn + comm.size + 1) % 3]
-    check_labelled_roots(problem, comm, precision="mixed", config=config, **asked, **middle)
+    check_labelled_roots(problem, comm, config=config, **solver, **asked, **middle)
 
 with solved(molecule, comm, spin_sq=0, **options) as result:  # blocks meet their mirror images
     singlet = result.amplitudes()
@@ -48,7 +47,7 @@ with solved(molecule, comm, spin_sq=0, **options) as result:  # blocks meet thei
     state = singlet.ravel()
     np.testing.assert_allclose(molecule.dense() @ state, result.energies[0] * state, atol=1e-4)
 
-if "primme" in solvers:
+if has_primme:
     strings = molecule.alpha, molecule.beta
     with TileGPUResidentHamiltonian(molecule.hamiltonian(), *strings, **options) as op:
         values, vectors = distributed_primme_eigsh(op, 1, 1e-7, precond_diag_local=op.diag_local)

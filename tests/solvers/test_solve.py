@@ -179,7 +179,7 @@ def test_non_finite_numbers_stop_every_rank(solver, monkeypatch):
 
     def spoiled(hamiltonian, x, y, share=1.0):
         apply(hamiltonian, x, y, share)
-        if hamiltonian.tally.products == 3 and hamiltonian.storage.runtime.team.rank == 1:
+        if hamiltonian.tally.products >= 3 and hamiltonian.storage.runtime.team.rank == 1:
             y[0] = np.nan
 
     def check(comm):

@@ -7,6 +7,7 @@ import os
 import shutil
 import signal
 import subprocess
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,7 @@ from reference import molecule_like, on_ranks, random_problem, solved
 from fulqrum_gpu import LocalComm, load_result
 from fulqrum_gpu.formats import states
 from fulqrum_gpu.methods import lowest as lowest_module
-from fulqrum_gpu.methods.penalty import PenalisedHamiltonian
+from fulqrum_gpu.methods.penalty import Tally
 
 pytestmark = pytest.mark.usefixtures("small_pspace")
 HERE = Path(__file__).parent
@@ -207,21 +208,23 @@ def test_every_state_that_a_kill_could_leave_resumes(tmp_path, solver, monkeypat
 
 @pytest.mark.parametrize("number", [signal.SIGUSR1, signal.SIGTERM])
 def test_signals(tmp_path, solver, device, monkeypatch, number):
-    apply, seen, folder = PenalisedHamiltonian.apply, [], tmp_path / "s"
+    product, seen, folder = Tally.product, [], tmp_path / "s"
 
-    def signalling(hamiltonian, x, y, share=1.0):
-        apply(hamiltonian, x, y, share)
+    @contextmanager
+    def signalling(tally, *args, **options):
+        with product(tally, *args, **options):
+            yield
         seen.append((folder / "manifest.json").exists())
-        if hamiltonian.tally.products == 4:
+        if tally.products == 4:
             signal.raise_signal(number)
 
-    monkeypatch.setattr(PenalisedHamiltonian, "apply", signalling)
+    monkeypatch.setattr(Tally, "product", signalling)
     options = {"checkpoint": folder, "solver": solver, "device": device}
     if number == signal.SIGTERM:
         with pytest.raises(SystemExit) as ended, pytest.warns(RuntimeWarning, match="SIGTERM"):
             solved(PROBLEM, **options)
         assert ended.value.code == 143 and not load(folder).converged
-        monkeypatch.setattr(PenalisedHamiltonian, "apply", apply)
+        monkeypatch.setattr(Tally, "product", product)
     assert solved(PROBLEM, **options).energies == pytest.approx(LOWEST[:1], abs=1e-8)
     assert number == signal.SIGTERM or (not any(seen[:4]) and all(seen[7:]))
     assert signal.getsignal(number) == signal.SIG_DFL
