@@ -61,7 +61,8 @@ def measure(name: str, data: Path, args: argparse.Namespace) -> None:
 
     folder, strings, options = WORKLOADS[name]
     hamiltonian, alpha = read_problem(data / folder, strings)
-    options = options | ({"precision": args.precision} if args.precision else {})
+    given = {"precision": args.precision, "max_matvecs": args.max_matvecs}
+    options = options | {name: value for name, value in given.items() if value is not None}
     times = []
     for repeat in range(args.repeats + 1):  # the first fills the caches
         began = time.perf_counter()
@@ -88,6 +89,7 @@ def main() -> None:
     parser.add_argument("--device", choices=("gpu", "cpu"), default="gpu")
     parser.add_argument("--precision", choices=("mixed", "double"))
     parser.add_argument("--repeats", type=int, default=3, help="of which the median is given")
+    parser.add_argument("--max-matvecs", type=int, help="a few, to time the set-up alone")
     parser.add_argument("--check", action="store_true")
     parser.add_argument(
         "--checkout",
