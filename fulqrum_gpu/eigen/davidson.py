@@ -13,6 +13,7 @@ from fulqrum_gpu.eigen.problem import Eigenproblem, Goal, Ritz, Start
 # and is orthogonalised again.
 _KEPT_NORM = 0.7
 _LOST_NORM = 1e-10  # and one that shrinks more than this holds nothing new
+_ROUNDING = 1e-13  # times the largest value: a residual that FP64 can always reach
 
 
 def davidson_vectors(basis: int) -> int:
@@ -103,12 +104,16 @@ def _iterate(problem: Eigenproblem, basis: _Basis, goal: Goal) -> Ritz:
             kept = ritz[:, : nroots + (room - nroots) // 3]
             basis.rotate(np.linalg.qr(np.column_stack([kept, np.append(previous, 0.0)]))[0])
             values, ritz = basis.ritz()
-        # Convergence takes one unbroken round of all roots, since a new lower state renumbers them.
-        for _ in range(nroots):
-            norms[root] = basis.residual(values[root], ritz[:, root])
-            if norms[root] >= tol:
+        # A root that rounding keeps from its tolerance waits until the others have come as far.
+        for aim in sorted({tol, max(tol, _ROUNDING * np.abs(values).max())}, reverse=True):
+            # It takes one unbroken round of all roots, since a new lower state renumbers them.
+            for _ in range(nroots):
+                norms[root] = basis.residual(values[root], ritz[:, root])
+                if norms[root] >= aim:
+                    break
+                root = (root + 1) % nroots
+            if norms[root] >= aim:
                 break
-            root = (root + 1) % nroots
         converged = bool(norms.max() < tol)
         stop = goal.on_iteration(basis.matvecs, values[:nroots], norms)
         spent = goal.max_matvecs is not None and basis.matvecs >= goal.max_matvecs
