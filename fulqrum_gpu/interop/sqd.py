@@ -17,10 +17,12 @@ from fulqrum_gpu.interop.ranks import of_first_rank
 from fulqrum_gpu.interop.warm import keep, recall
 from fulqrum_gpu.methods.settings import Settings
 from fulqrum_gpu.model.checks import require_count, require_number
+from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.model.subspace import resolve_strings
 from fulqrum_gpu.parallel.lasting import free_runtime, lasting_runtime
 from fulqrum_gpu.parallel.options import Keywords
 from fulqrum_gpu.parallel.team import Communicator
+from fulqrum_gpu.spaces.subspace import Strings
 
 stop_jax_preallocation()
 
@@ -82,6 +84,8 @@ def solve_sci_batch(
         require_number("tol", tol, 0, 1, open_low=True)
         require_number("carryover_threshold", carryover_threshold, 0, 1, open_low=False)
         require_count("gather_limit", gather_limit, 0)
+        if spin_sq is not None:
+            require_number("spin_sq", spin_sq, 0, math.inf, open_low=False)
         if max_cycle is not None:
             require_count("max_cycle", max_cycle, 1)
         if rdm_rank not in (0, 1, 2):
@@ -89,8 +93,18 @@ def solve_sci_batch(
         hamiltonian = checked_integrals(one_body_tensor, two_body_tensor, nelec)
         if hamiltonian.norb != norb:
             raise ValueError(f"norb is {norb}, but the integrals have {hamiltonian.norb} orbitals")
-        shared = norb, hamiltonian.nelec, warm_start, rdm_rank, gather_limit, carryover_threshold
-        team.require_same({"numbers of subspaces": len(ci_strings), "arguments": shared})
+        shared = {
+            "norb": norb,
+            "nelec": hamiltonian.nelec,
+            "spin_sq": spin_sq,
+            "tol": tol,
+            "warm_start": warm_start,
+            "rdm_rank": rdm_rank,
+            "gather_limit": gather_limit,
+            "carryover_threshold": carryover_threshold,
+        }
+        named = {f"values of {name}": value for name, value in shared.items()}
+        team.require_same({"numbers of subspaces": len(ci_strings), **named})
         hamiltonian = of_first_rank(team, hamiltonian)
         settings = Settings(
             tol=math.sqrt(tol) * (1 if spin_sq is None else _PENALISED_RESIDUAL),
@@ -100,7 +114,7 @@ def solve_sci_batch(
             solver=cast(str, of_solver.get("solver", "auto")),
             precision=cast(str, of_solver.get("precision", "auto")),
         )
-        subspaces = [resolve_strings(hamiltonian, alpha, beta) for alpha, beta in ci_strings]
+        subspaces = [_checked_subspace(hamiltonian, *each) for each in enumerate(ci_strings)]
         problem = hamiltonian.digest(), hamiltonian.nelec, spin_sq, spin_shift
         report = partial(_report, rdm_rank, gather_limit, carryover_threshold)
         batch = Batch(runtime, hamiltonian, settings, report, problem if warm_start else None)
@@ -118,6 +132,17 @@ def release(comm: Communicator | None = None) -> None:
     keep(None)
     forget_integrals()
     free_runtime(comm)
+
+
+def _checked_subspace(
+    hamiltonian: MolecularHamiltonian, number: int, strings: tuple[object, object]
+) -> Strings:
+    try:
+        alpha, beta = strings
+        return resolve_strings(hamiltonian, alpha, beta)
+    except ValueError as error:
+        error.args = (f"ci_strings[{number}]: {error}",)
+        raise
 
 
 def _report(rdm_rank: int, gather_limit: int, threshold: float, result: Result) -> SCIResult:

@@ -54,12 +54,14 @@ def choose_precision(
     if settings.precision == "double":
         return DOUBLE_PRECISION
     obstacle = None
-    if settings.solver == "primme" or settings.gpu_basis is False:
+    if settings.solver == "primme":
         obstacle = "PRIMME runs in FP64"
+    elif settings.gpu_basis is False:
+        obstacle = "a basis on the host (--gpu-eigsh 0) takes PRIMME, which runs in FP64"
     elif short is None:
         obstacle = "cheap products need a GPU of compute capability 7.5 or later"
     if obstacle is not None and settings.precision == "mixed":
-        raise ValueError(f'precision="mixed" cannot be had: {obstacle}')
+        raise ValueError(f"mixed precision (precision, FQ_PRECISION) cannot be had: {obstacle}")
     if obstacle is not None or short is None:
         return Precision(None, str(obstacle))
     rows = sum(len(pattern.row_groups[pair[0]]) for pair in filter(pattern.stores, pattern.pairs))

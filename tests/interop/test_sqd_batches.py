@@ -68,6 +68,11 @@ def test_the_deal(sizes, ranks, owners):
     assert deal(sizes, ranks, 100.0) == owners
 
 
+def test_a_bad_subspace_is_named():
+    with pytest.raises(ValueError, match=r"ci_strings\[1\]: .*electrons"):
+        solved(subspaces=[SUBSPACES[0], ([1], [1])])
+
+
 @pytest.mark.parametrize("ranks", [2, 3, 6])
 def test_dealt_results_equal_the_default_solvers(expected, solves, device, ranks):
     every = on_ranks(ranks, lambda comm: solved(comm, device=device))
@@ -121,7 +126,12 @@ def test_a_start_too_large_for_one_rank_is_left_out(expected, solves, monkeypatc
 
 @pytest.mark.parametrize(
     ("differing", "cause"),
-    [({"subspaces": SUBSPACES[::-1]}, "alpha strings"), ({"tol": 1e-6}, "tol")],
+    [
+        ({"subspaces": SUBSPACES[::-1]}, "alpha strings"),
+        ({"tol": 1e-6}, "tol .1e-10 and 1e-06"),
+        ({"spin_sq": 0}, "spin_sq"),
+        ({"warm_start": False}, "warm_start"),
+    ],
 )
 def test_ranks_with_different_batches_all_raise(differing, cause):
     def run(comm):
