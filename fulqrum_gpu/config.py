@@ -15,6 +15,7 @@ BACKENDS = ("auto", "nccl", "host_mpi", "cuda_mpi", "inproc")
 EXCHANGES = ("auto", "panel", "ring", "two_level")
 KERNELS = ("auto", "sm90", "sm80", "fma")
 PRECISIONS = ("auto", "mixed", "double")
+SEARCHES = ("auto", "thorough")
 DEVICES = ("auto", "gpu", "cpu")
 
 
@@ -33,6 +34,7 @@ _VARIABLES: dict[str, tuple[str, Callable[[str], Any]]] = {
     "FQ_KERNELS": ("kernels", str.lower),
     "FQ_SYMMETRY_THRESHOLD": ("symmetry_threshold", float),
     "FQ_PRECISION": ("precision", str.lower),
+    "FQ_SEARCH": ("search", str.lower),
 }
 
 
@@ -51,6 +53,8 @@ class GpuConfig:
             are dropped if one forbids them. The default is a tenth of the accuracy that products
             are held to; with 0, only exact zeros are skipped.
         precision: of a solve: auto, mixed or double. An operator's own products are always FP64.
+        search: for a state below the roots: auto, which trusts the low determinants to show where
+            one may be, or thorough, which takes several times as long and trusts nothing.
     """
 
     backend: str = "auto"
@@ -61,12 +65,14 @@ class GpuConfig:
     kernels: str = "auto"
     symmetry_threshold: float = SYMMETRY_THRESHOLD
     precision: str = "auto"
+    search: str = "auto"
 
     def __post_init__(self) -> None:
         require_choice("backend", self.backend, BACKENDS)
         require_choice("exchange", self.exchange, EXCHANGES)
         require_choice("kernels", self.kernels, KERNELS)
         require_choice("precision", self.precision, PRECISIONS)
+        require_choice("search", self.search, SEARCHES)
         require_count("build_threads", self.build_threads, 0)
         require_number("memory_fraction", self.memory_fraction, 0, 1, open_low=True)
         require_number("symmetry_threshold", self.symmetry_threshold, 0, 1e-6, open_low=False)

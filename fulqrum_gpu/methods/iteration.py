@@ -23,6 +23,7 @@ from fulqrum_gpu.operators.plan import DoesNotFit
 from fulqrum_gpu.spaces.state import State
 
 _RETRIES = 2  # of a solve whose own residuals passed and whose true ones did not
+_STALLED = "the solver stalled, perhaps at the limit of double precision"
 _UNSEARCHED = "a lower state may exist, as the search for one ran out of products or was stopped"
 
 
@@ -79,12 +80,11 @@ class Iteration:
         """Why the result has not converged, or None."""
         screen, exact = self._screen, all(sector.complete for sector in self._sectors)
         skipped = searching and self._settings.guard == "none" and not exact
-        if searching and not skipped:
+        if searching and not (skipped or self._settings.thorough):
             screen.begin_tables()
         while True:
-            for sector in self._sectors:
-                if not sector.converged(self._settings.tol) and (why := self._converge(sector)):
-                    return why
+            if why := self._converge_all():
+                return why
             missed = None if skipped else searching and self._search(screen)
             if missed is None:
                 self._save(converged=False)
@@ -129,6 +129,16 @@ class Iteration:
         within = cap is None or self._tally.counted + share <= cap - self._settings.nroots + 1e-9
         return within and not self._progress.terminated()
 
+    def _converge_all(self) -> str | None:
+        """A sector that has stalled leaves the others their turn."""
+        stalled = None
+        for sector in self._sectors:
+            if not sector.converged(self._settings.tol) and (why := self._converge(sector)):
+                if why != _STALLED:
+                    return why
+                stalled = why
+        return stalled
+
     def _converge(self, sector: Sector) -> str | None:
         """Why its roots have not converged, or None."""
         progress, device = self._progress, self._runtime.device
@@ -157,7 +167,7 @@ class Iteration:
             return "SIGTERM arrived"
         if (left := self._left()) is not None and left <= sector.count:
             return f"the limit of {self._settings.max_matvecs} products (max_matvecs) was reached"
-        return "the solver stalled, perhaps at the limit of double precision"
+        return _STALLED
 
     def _turn_to_double(self, cause: str) -> str | None:
         """Go on without cheap products; or say why the solve cannot."""
@@ -201,12 +211,12 @@ class Iteration:
         for sector in waiting:
             if sector.complete:
                 outcome = search.look_up(sector, roots.level)
-            elif (depth := roots.depth(sector)) is not None:
+            elif self._settings.thorough or roots.depth(sector) is not None:
                 if not saved:
                     self._save(converged=False)
                     saved = True
                 with self._runtime.device.lanes.phase("search"):
-                    outcome = self._search_sector(screen, sector, roots, depth)
+                    outcome = self._search_sector(screen, sector, roots)
             else:
                 continue
             if not outcome.finished:
@@ -220,19 +230,21 @@ class Iteration:
             sector.searched = True  # this holds on, since the highest root only ever falls
         return False
 
-    def _search_sector(
-        self, screen: Screen, sector: Sector, roots: search.Roots, depth: float
-    ) -> search.Outcome:
+    def _search_sector(self, screen: Screen, sector: Sector, roots: search.Roots) -> search.Outcome:
         before = self._tally.products
         outcome = search.Outcome(None, True)
-        cleared = sector.admixed and screen.clears(sector, roots, depth, self._allows)
+        depth = None if self._settings.thorough else roots.depth(sector)
+        cleared = depth and sector.admixed and screen.clears(sector, roots, depth, self._allows)
         if cleared:
             self._screened.append(sector)
         else:
             self._runtime.device.release()
             self.longest = max(self.longest, sector.storage.dimension)
-            margin = self._rounding_margin() if sector.cheap else math.inf
-            outcome = search.search_below(sector, roots, depth, self._allows, margin)
+            if depth is None:
+                outcome = search.search_thoroughly(sector, roots, self._allows)
+            else:
+                margin = self._rounding_margin() if sector.cheap else math.inf
+                outcome = search.search_below(sector, roots, depth, self._allows, margin)
         record = Search(
             irrep=sector.key.irrep,
             sign=sector.key.sign,

@@ -72,7 +72,7 @@ def lowest_states(
             with runtime.team.together():
                 sectors = _sectors(problem, operator, tally)
                 screen = Screen(sectors, problem.precision, settings.nroots)
-                if guess is None and settings.guard != "none":
+                if guess is None and settings.guard != "none" and not settings.thorough:
                     screen.begin_tables()
             _finish_tables(problem, operator)
         seconds["setup"] += sum(runtime.seconds.values())
@@ -223,7 +223,7 @@ def _start(problem: Problem, sectors: list[Sector], guess: Guess | None) -> bool
             sector.admixed = sector.count == 0
     all_taken = sum(sector.count for sector in sectors) == settings.nroots
     complete_starts(sectors, settings.nroots)
-    return foreign or not (all_taken and guess.converged_to(settings.tol))
+    return foreign or settings.thorough or not (all_taken and guess.converged_to(settings.tol))
 
 
 def _predictions(

@@ -22,7 +22,7 @@ from fulqrum_gpu.spaces.storage import Storage
 from fulqrum_gpu.tables.dense import dense_matrices
 from fulqrum_gpu.tables.workers import limiting_blas
 
-#: Its determinants; half as many for each of several irreps.
+#: Its determinants; half as many for each of several irreps, or for all that are merged.
 SIZE = 500
 _LEAST_GAP = 0.01  # in the preconditioner's denominators, as a share of the P-space's spectrum
 _THREADED_SIZE = 1000  # below it BLAS threads gain nothing, and may wait on each other
@@ -89,7 +89,7 @@ def _sizes(problem: Problem) -> dict[int, int]:
     for_wholes = dense_bytes(problem, wholes.values())
     if _dense_is_cheaper(problem) and for_wholes <= available_host_bytes() / 2:
         return wholes
-    few = len(irreps) == 1 or problem.subspace.dimension <= SIZE
+    few = len(irreps) * problem.symmetry.merged == 1 or problem.subspace.dimension <= SIZE
     sizes = dict.fromkeys(irreps, max(SIZE if few else SIZE // 2, 4 * nroots))
     for irrep, size in sizes.items():
         if problem.subspace.dimension <= size or too_small_to_iterate(wholes[irrep] // 2, nroots):

@@ -27,6 +27,7 @@ CROWDED_WEIGHT, _CLEAR_WEIGHT = 0.5, 0.9
 _NOISE = 2.0  # about the norm of the mixture of P-space states
 _MARGIN = 0.01  # times the tolerance: a state closer than this to the highest root equals it
 _MOST_PRODUCTS = 1000
+_THOROUGH_SHARE = 1e-4  # of what a state has of white noise, on average
 
 #: Whether a further product that counts so much may be made. Collective.
 Allowance = Callable[[float], bool]
@@ -56,20 +57,15 @@ class Roots(NamedTuple):
         return self.leading < CROWDED_WEIGHT
 
     def depth(self, sector: Sector) -> float | None:
-        """The share of a lower state that may go unnoticed there; None if it needs no search.
-
-        Merged irreps share one random vector, of which a state in one of them has less.
-        """
-        share = self._share(sector)
-        return None if share is None else share / math.sqrt(sector.irreps)
-
-    def _share(self, sector: Sector) -> float | None:
+        """The share of a lower state that may go unnoticed there; None if it needs no search."""
+        if sector.irreps > 1:  # they share one P-space and one random vector
+            return _CROWDED_SHARE / math.sqrt(sector.irreps)
         next_level = sector.next_level(sector.count)
         if next_level == np.inf or next_level - _CLEAR_GAIN * self.gained <= self.level:
             return _CROWDED_SHARE
         if not sector.admixed:
             return _CROWDED_SHARE
-        if sector.count and sector.irreps == 1 and self.leading >= _CLEAR_WEIGHT:
+        if sector.count and self.leading >= _CLEAR_WEIGHT:
             return None
         shares = np.log([_CROWDED_SHARE, _CLEAR_SHARE])
         return float(np.exp(np.interp(self.leading, [CROWDED_WEIGHT, _CLEAR_WEIGHT], shares)))
@@ -100,13 +96,22 @@ def search_below(
     """
     if margin < np.inf and (outcome := _search_cheaply(sector, roots, depth, allows, margin)):
         return outcome
-    return _search_exactly(sector, roots.level, depth, allows)
+    return _search_exactly(sector, _right_hand_side(sector), roots.level, depth, allows)
+
+
+def search_thoroughly(sector: Sector, roots: Roots, allows: Allowance) -> Outcome:
+    """Collective. From white noise, of which any state has a share of about 1 / sqrt(dimension)."""
+    storage = sector.storage
+    noise = storage.empty()
+    storage.noise(np.random.default_rng(sector.tally.products), noise)
+    depth = _THOROUGH_SHARE / math.sqrt(storage.dimension)
+    return _search_exactly(sector, noise, roots.level, depth, allows)
 
 
 def is_clear(sector: Sector, roots: Roots, depth: float, allows: Allowance) -> bool:
     """Collective. The same for a level that is far above the roots, where any doubt means no."""
     if not sector.cheap:
-        outcome = _search_exactly(sector, roots.level, depth, allows)
+        outcome = _search_exactly(sector, _right_hand_side(sector), roots.level, depth, allows)
         return outcome.finished and outcome.missed is None
     search = CheapSearch(sector, roots.level, roots.lowest, _right_hand_side(sector))
     return search.run(depth, lambda n: n <= _MOST_PRODUCTS and allows(sector.share)) == "clear"
@@ -142,9 +147,11 @@ def _search_cheaply(
     return None
 
 
-def _search_exactly(sector: Sector, level: float, depth: float, allows: Allowance) -> Outcome:
+def _search_exactly(
+    sector: Sector, residual: Array, level: float, depth: float, allows: Allowance
+) -> Outcome:
+    """`residual` begins as the right-hand side."""
     storage, algebra = sector.storage, sector.storage.runtime.algebra
-    residual = _right_hand_side(sector)
     direction, work = storage.empty(), storage.empty()
     squares: list[float] = []
     while True:

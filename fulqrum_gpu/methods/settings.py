@@ -30,6 +30,7 @@ class Settings:
             tolerance of its own.
         merge_irreps: whether all irreps share one sector for each sign. That takes fewer and larger
             products, and leaves the roots without labels.
+        thorough: whether every sector is searched whole, from white noise and in FP64.
     """
 
     nroots: int = 1
@@ -47,11 +48,13 @@ class Settings:
     or_fewer: bool = False
     orbsym_checked: bool = False
     merge_irreps: bool = False
+    thorough: bool = False
 
     def under(self, config: GpuConfig) -> "Settings":
-        """With the config's precision, unless one was given."""
+        """With the config's search, and its precision unless one was given."""
         given = not isinstance(self.precision, str) or self.precision != "auto"
-        return self if given else replace(self, precision=config.precision)
+        precision = self.precision if given else config.precision
+        return replace(self, precision=precision, thorough=config.search == "thorough")
 
     def check(self, dimension: int) -> None:
         """Refuse what cannot be right for any Hamiltonian on so many determinants."""

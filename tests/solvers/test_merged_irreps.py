@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from crossings import near_crossing
+from crossings import hidden_ring, near_crossing
 from reference import symmetric
 
 from fulqrum_gpu import LocalComm
@@ -26,6 +26,15 @@ def test_through_a_level_crossing(device, gap):
     with merged(before, device) as cold, merged(after, device, cold) as warm:
         assert cold.converged and warm.converged and not cold.orbsym.any()
         assert [*cold.energies, *warm.energies] == pytest.approx([first, second], abs=2e-7)
+
+
+@pytest.mark.parametrize("repulsion", [0.5, 0.8])
+def test_a_state_that_the_pspace_lacks(device, repulsion):
+    hamiltonian, lowest = hidden_ring(3, 6, (3, 2), repulsion, 0.03)
+    settings, keywords = Settings(merge_irreps=True), {"comm": LocalComm(), "device": device}
+    solution = solve_on_new_runtime(hamiltonian, (None, None), settings, None, None, keywords)
+    with Result(solution) as result:
+        assert result.converged and result.energies[0] == pytest.approx(lowest, abs=1e-8)
 
 
 def test_the_sector_of_a_dominant_root_is_searched_too(device):

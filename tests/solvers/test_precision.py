@@ -71,6 +71,17 @@ def test_spin_penalties_on_packed_blocks(device, spin_sq, exchange, ranks, monke
     on_ranks(ranks, check)
 
 
+@pytest.mark.parametrize("precision", ["mixed", "double"])
+@pytest.mark.parametrize("problem", [MOLECULE, molecule_like(0)], ids=["one sector", "two"])
+def test_a_tolerance_out_of_reach_leaves_no_root_behind(precision, problem):
+    with pytest.warns(RuntimeWarning, match="stalled"):
+        result = solved(problem, nroots=3, tol=1e-17, solver="davidson", precision=precision)
+    with result:
+        assert not result.converged and result.residual_norms.max() < 1e-10
+        lowest = np.linalg.eigvalsh(problem.dense())[:3]
+        np.testing.assert_allclose(result.energies, lowest, rtol=0, atol=1e-12)
+
+
 def test_the_least_basis_converges(device, monkeypatch):
     as_fp16(monkeypatch)
     monkeypatch.setattr(choice, "_BASIS", 1)
