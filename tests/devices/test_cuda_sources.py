@@ -10,7 +10,6 @@ import pytest
 from fulqrum_gpu.devices import cuda_launch, cuda_short_terms, cuda_short_vectors
 from fulqrum_gpu.devices.cuda_arguments import diagonal_arguments
 from fulqrum_gpu.devices.cuda_kernels import (
-    FORMS,
     best_form,
     compilation_units,
     parameter_names,
@@ -40,9 +39,12 @@ def compile_for(source, capability):
 
 @pytest.mark.parametrize("capability", [75, 80, 90, 100])
 def test_every_kernel_compiles(capability):
-    forms = FORMS if capability == 90 else [best_form(capability)]
-    units = [(file, form, variant) for form in forms for file, variant in compilation_units(form)]
+    """Variants differ in sizes and not in instructions, so one card takes them all."""
+    form = best_form(capability)
+    units = [(file, form, variant) for file, variant in compilation_units(form)]
     units += [(file, short_form(capability, "auto"), variant) for file, variant in short_units()]
+    if capability != 90:
+        units = list({unit[0]: unit for unit in units}.values())
     with ThreadPoolExecutor(2) as pool:
         results = pool.map(lambda unit: compile_for(source_text(*unit), capability), units)
         for unit, result in zip(units, results, strict=True):

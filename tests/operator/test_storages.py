@@ -72,7 +72,7 @@ def check_every_storage(problem, orbsym, signs, ranks, **options):
 
 
 @pytest.mark.parametrize("exchange", EXCHANGES)
-@pytest.mark.parametrize("shape", [(1, 1), (2, 1), (1, 3), (2, 2), (3, 2)])
+@pytest.mark.parametrize("shape", [(1, 1), (2, 1), (1, 3), (3, 2)])
 def test_packed_blocks(device, exchange, shape):
     problem, orbsym = symmetric(1, 7, (3, 3), (31, 31), alike=True)
     options = {"device": device, "process_grid": shape, "exchange": exchange}

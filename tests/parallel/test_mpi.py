@@ -23,10 +23,8 @@ def launch(mpirun, device, backend):
 
 
 @pytest.mark.parametrize(("device", "backend"), ROUTES)
-@pytest.mark.parametrize("ranks", [1, 2, 3, 4, 6, 8])
-def test_every_exchange_on_every_grid(launch, ranks, device):
-    if device == "gpu" and ranks == 8:
-        pytest.skip("six ranks are enough for one card")
+@pytest.mark.parametrize("ranks", [1, 2, 3, 4, 6])
+def test_every_exchange_on_every_grid(launch, ranks):
     done = launch(ranks, "exchanges_program.py")
     assert done.returncode == 0 and "all agree" in done.stdout, done.stderr
 

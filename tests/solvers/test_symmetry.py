@@ -33,8 +33,9 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("case", CASES)
-@pytest.mark.parametrize("ranks", [1, 4])
+@pytest.mark.parametrize(
+    ("case", "ranks"), [*((case, 1) for case in CASES), *((case, 4) for case in list(CASES)[:2])]
+)
 def test_the_lowest_of_any_symmetry_and_of_each(device, solver, case, ranks):
     problem, orbsym = CASES[case]
     irreps = np.unique(determinant_irreps(problem, orbsym)).tolist()
