@@ -90,8 +90,8 @@ def run(args: argparse.Namespace, comm: Communicator, team: Team) -> int:
     with closing(Workers(cores)) as workers:
         problem = pose(*given, settings, options.config.symmetry_threshold, workers)
         problem = problem.on_device(GPU_TRAITS, args.ranks)
+        problem, (cost, reason) = problem.planned(lambda demand: choose_layout(demand, machine))
         demand = problem.demand()
-        cost, reason = choose_layout(demand, machine)
     need = Need.of(cost, demand, machine)
     memory = need.device
     totals = np.sum(list(memory.values()), axis=0)

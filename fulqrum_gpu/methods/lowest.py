@@ -1,6 +1,7 @@
 """The lowest states of a Hamiltonian on some strings: the one solve that every front end calls."""
 
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 
 from fulqrum_gpu.eigen.primme import primme_status
@@ -67,7 +68,8 @@ def lowest_states(
             problem = _posed(runtime, hamiltonian, strings, settings, earlier)
             settings = problem.settings
             guess = _chosen_guess(runtime, problem, guess, checkpoint)
-            operator = _begin_operator(runtime, problem, earlier)
+            problem, tiling = _planned(runtime, problem, earlier)
+            operator = _begin_operator(problem, tiling)
             # This thread would only wait for the tables, so it prepares the sectors meanwhile.
             with runtime.team.together():
                 sectors = _sectors(problem, operator, tally)
@@ -77,7 +79,7 @@ def lowest_states(
             _finish_tables(problem, operator)
         seconds["setup"] += sum(runtime.seconds.values())
         runtime.seconds.clear()  # only a runtime's first solve has waited for it
-        log_tiling(operator.terms.tiling, seconds["setup"])
+        log_tiling(tiling, seconds["setup"])
         watched = signals if checkpoint else None
         progress = Progress(
             runtime.team, tally, settings.tol, watched, settings.checkpoint_interval
@@ -94,7 +96,6 @@ def lowest_states(
             states = [root.state for root in iteration.roots()]
         terminated = progress.terminated()
     packing, why_packing = problem.packing()
-    tiling = operator.terms.tiling
     reasons = {
         "precision": iteration.choice.why_precision or problem.precision.reason,
         "solver": choice.reason,
@@ -157,13 +158,17 @@ def _chosen_guess(
     return guess
 
 
-def _begin_operator(runtime: Runtime, problem: Problem, earlier: Tiling | None) -> Operator:
+def _planned(runtime: Runtime, problem: Problem, earlier: Tiling | None) -> tuple[Problem, Tiling]:
+    with runtime.team.together(), runtime.device.lanes.phase("plan"):
+        if earlier is not None and earlier.subspace is problem.subspace:
+            return problem, earlier
+        return problem.planned(partial(plan_tiling, runtime))
+
+
+def _begin_operator(problem: Problem, tiling: Tiling) -> Operator:
     """H in the largest sector, whose tables serve the others too; they are begun, not built."""
-    lanes, settings = runtime.device.lanes, problem.settings
-    with runtime.team.together(), lanes.phase("plan"):
-        kept = earlier is not None and earlier.subspace is problem.subspace
-        tiling = earlier if earlier and kept else plan_tiling(runtime, problem.demand())
-    with runtime.team.together(), lanes.phase("tables"):
+    runtime, settings = tiling.runtime, problem.settings
+    with runtime.team.together(), runtime.device.lanes.phase("tables"):
         terms = HamiltonianTerms(tiling, problem.hamiltonian, problem.symmetry.found)
         operator = Operator(terms, Storage(tiling, *problem.largest))
         operator.begin_tables()

@@ -1,7 +1,8 @@
 """A solve's problem, checked and divided into sectors. It needs no device."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,10 +15,12 @@ from fulqrum_gpu.methods.symmetry import Symmetry, choose_symmetry
 from fulqrum_gpu.model.checks import is_integer
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.operators.footprint import Uses
-from fulqrum_gpu.operators.plan import Demand
+from fulqrum_gpu.operators.plan import Demand, DoesNotFit
 from fulqrum_gpu.parallel.distribution import Sign
 from fulqrum_gpu.spaces.subspace import Strings, Subspace
 from fulqrum_gpu.tables.workers import Workers
+
+_Plan = TypeVar("_Plan")
 
 
 class SectorKey(NamedTuple):
@@ -68,6 +71,19 @@ class Problem:
             found=self.symmetry.found,
             uses=Uses(self.hamiltonian, solves=True, every_irrep=every_irrep, short=short),
         )
+
+    def planned(self, plan: Callable[[Demand], _Plan]) -> tuple["Problem", _Plan]:
+        """With its plan; in FP64 if only that fits, as where tables outweigh the vectors."""
+        try:
+            return self, plan(self.demand())
+        except DoesNotFit as refusal:
+            if self.precision.short is None or self.precision.forced:
+                raise
+            double = replace(self, precision=Precision(None, "the short tables do not fit"))
+            try:
+                return double, plan(double.demand())
+            except DoesNotFit:
+                raise refusal from None
 
     def identity(self) -> Identity:
         """What a checkpoint of it must agree on, beside the strings."""

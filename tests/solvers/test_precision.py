@@ -10,7 +10,7 @@ from fulqrum_gpu import GpuConfig
 from fulqrum_gpu.devices.cpu import CpuDevice
 from fulqrum_gpu.devices.cpu_short import CpuShort
 from fulqrum_gpu.methods import choice, iteration
-from fulqrum_gpu.operators import cheap
+from fulqrum_gpu.operators import cheap, plan
 from fulqrum_gpu.operators.plan import DoesNotFit
 
 pytestmark = pytest.mark.usefixtures("small_pspace")
@@ -149,6 +149,27 @@ def test_auto_goes_by_size(monkeypatch):
         assert counts(result)[1] > counts(result)[0]
     with solved(MOLECULE, device="cpu", precision="double") as result:
         assert result.run_record["precision"] == "double" and counts(result)[1] == 0
+
+
+def test_auto_takes_fp64_where_the_short_tables_do_not_fit(monkeypatch):
+    monkeypatch.setattr(CpuShort, "traits", CpuShort.traits._replace(least_size=1))
+    choose_layout = plan.choose_layout
+
+    def tight(demand, machine):
+        if demand.uses.short:
+            raise DoesNotFit("no room")
+        return choose_layout(demand, machine)
+
+    def check(comm):
+        with solved(MOLECULE, comm, device="cpu") as result:
+            assert result.energies[0] == pytest.approx(LOWEST[0], abs=1e-8) and result.converged
+            assert result.run_record["reasons"]["precision"] == "the short tables do not fit"
+            assert counts(result)[1] == 0
+        with pytest.raises(DoesNotFit, match="no room"):
+            solved(MOLECULE, comm, device="cpu", precision="mixed")
+
+    monkeypatch.setattr(plan, "choose_layout", tight)
+    on_ranks(2, check)
 
 
 def test_the_argument_wins_over_the_environment(monkeypatch):
