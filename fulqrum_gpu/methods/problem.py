@@ -82,8 +82,8 @@ class Problem:
             double = replace(self, precision=Precision(None, "the short tables do not fit"))
             try:
                 return double, plan(double.demand())
-            except DoesNotFit:
-                raise refusal from None
+            except DoesNotFit as other:
+                raise min(refusal, other, key=lambda error: error.enough) from None
 
     def identity(self) -> Identity:
         """What a checkpoint of it must agree on, beside the strings."""

@@ -34,6 +34,8 @@ _QUICK_STRINGS = 50_000  # beyond this, a job that clearly cannot fit is refused
 class DoesNotFit(RuntimeError, ValueError):
     """The job needs more memory than the ranks have."""
 
+    enough = math.inf  # the ranks that it would fit on, if that is known
+
 
 @dataclass(frozen=True)
 class Demand:
@@ -181,8 +183,11 @@ def choose_layout(demand: Demand, machine: Machine) -> tuple[Cost, str]:
     advice = f"it would fit on {enough} ranks" if enough else "no number of ranks would do"
     suiting = [n for n in needs if n.on_device <= machine.free_bytes or not machine.on_gpu]
     if suiting and not any(need.fits_host(machine) for need in suiting):
-        raise _refusal(demand, machine, min(n.on_host for n in suiting), advice, on_host=True)
-    raise _refusal(demand, machine, min(need.on_device for need in needs), advice)
+        refusal = _refusal(demand, machine, min(n.on_host for n in suiting), advice, on_host=True)
+    else:
+        refusal = _refusal(demand, machine, min(need.on_device for need in needs), advice)
+    refusal.enough = enough or math.inf
+    raise refusal
 
 
 def plan_tiling(runtime: Runtime, demand: Demand) -> Tiling:
