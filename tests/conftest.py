@@ -21,6 +21,20 @@ OPEN_MPI = {
     "OMPI_MCA_btl": "self,vader",
     "OMPI_MCA_oob_tcp_if_include": "lo",
 }
+# Larger cases of what quicker ones test too. They run with --all.
+SLOW = (
+    "test_every_exchange_on_every_grid[1-cpu",
+    "test_every_exchange_on_every_grid[3-cpu",
+    "test_every_exchange_on_every_grid[6-cpu",
+    "test_every_kernel_compiles[100]",
+    "test_storages.py::test_packed_blocks[cpu-shape3",
+    "test_short_tables.py::test_tiles[case2",
+    "test_sqd.py::test_under_mpi",
+    "test_a_lowest_state_whose_sign_the_pspace_lacks[primme-cpu",
+    "test_a_guess_of_another_irrep_or_numbering[primme-3",
+    "test_a_guess_of_another_irrep_or_numbering[davidson-3",
+    "test_casscf[cpu-molecule3",
+)
 for name, value in OPEN_MPI.items():
     os.environ.setdefault(name, value)
 os.environ["PYTHONPATH"] = os.pathsep.join(
@@ -42,7 +56,13 @@ def has_gpu():
         return False
 
 
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="also run the larger cases")
+
+
 def pytest_runtest_setup(item):
+    if any(name in item.nodeid for name in SLOW) and not item.config.getoption("--all"):
+        pytest.skip("a larger case; --all runs it")
     if item.get_closest_marker("gpu") and not has_gpu():
         pytest.skip("no GPU")
 
