@@ -59,7 +59,7 @@ class Batch(Generic[_Report]):
         runtime, team = self.runtime, self.runtime.team
         if team.size == 1 or runtime.options.process_grid is not None:
             return [None] * len(subspaces)
-        team.require_same({f"values of {k}": v for k, v in asdict(self.settings).items()})
+        team.require_same_values(asdict(self.settings))
         for strings in subspaces:
             require_same_problem(team, self.hamiltonian, strings)
         sizes = [len(alpha) * len(beta) for alpha, beta in subspaces]

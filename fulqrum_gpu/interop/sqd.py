@@ -103,8 +103,8 @@ def solve_sci_batch(
             "gather_limit": gather_limit,
             "carryover_threshold": carryover_threshold,
         }
-        named = {f"values of {name}": value for name, value in shared.items()}
-        team.require_same({"numbers of subspaces": len(ci_strings), **named})
+        team.require_same({"numbers of subspaces": len(ci_strings)})
+        team.require_same_values(shared)
         hamiltonian = of_first_rank(team, hamiltonian)
         settings = Settings(
             tol=math.sqrt(tol) * (1 if spin_sq is None else _PENALISED_RESIDUAL),

@@ -207,16 +207,17 @@ class Iteration:
         waiting = [sector for sector in self._sectors if not sector.searched]
         # The likeliest first, since whatever it finds lowers the level for the others.
         waiting.sort(key=lambda sector: sector.next_level(sector.count))
+        depth_of = search.thorough_depth if self._settings.thorough else roots.depth
         saved = False
         for sector in waiting:
             if sector.complete:
                 outcome = search.look_up(sector, roots.level)
-            elif self._settings.thorough or roots.depth(sector) is not None:
+            elif (depth := depth_of(sector)) is not None:
                 if not saved:
                     self._save(converged=False)
                     saved = True
                 with self._runtime.device.lanes.phase("search"):
-                    outcome = self._search_sector(screen, sector, roots)
+                    outcome = self._search_sector(screen, sector, roots, depth)
             else:
                 continue
             if not outcome.finished:
@@ -230,18 +231,20 @@ class Iteration:
             sector.searched = True  # this holds on, since the highest root only ever falls
         return False
 
-    def _search_sector(self, screen: Screen, sector: Sector, roots: search.Roots) -> search.Outcome:
-        before = self._tally.products
+    def _search_sector(
+        self, screen: Screen, sector: Sector, roots: search.Roots, depth: float
+    ) -> search.Outcome:
+        before, thorough = self._tally.products, self._settings.thorough
         outcome = search.Outcome(None, True)
-        depth = None if self._settings.thorough else roots.depth(sector)
-        cleared = depth and sector.admixed and screen.clears(sector, roots, depth, self._allows)
+        screening = sector.admixed and not thorough
+        cleared = screening and screen.clears(sector, roots, depth, self._allows)
         if cleared:
             self._screened.append(sector)
         else:
             self._runtime.device.release()
             self.longest = max(self.longest, sector.storage.dimension)
-            if depth is None:
-                outcome = search.search_thoroughly(sector, roots, self._allows)
+            if thorough:
+                outcome = search.search_thoroughly(sector, roots, depth, self._allows)
             else:
                 margin = self._rounding_margin() if sector.cheap else math.inf
                 outcome = search.search_below(sector, roots, depth, self._allows, margin)

@@ -137,7 +137,7 @@ def _posed(
     settings = settings.under(runtime.options.config)
     problem = pose(hamiltonian, strings, settings, threshold, runtime.workers, subspace)
     symmetry = {"irrep": problem.symmetry.irrep, "orbsym": problem.symmetry.orbsym.tolist()}
-    team.require_same({f"values of {k}": v for k, v in (asdict(settings) | symmetry).items()})
+    team.require_same_values(asdict(settings) | symmetry)
     shorts = team.gather(runtime.short.traits if runtime.device.short else None)
     return problem.on_device(shorts[0] if all(shorts) else None, team.size)
 
@@ -207,8 +207,9 @@ def _sectors(problem: Problem, operator: Operator, tally: Tally) -> list[Sector]
     for key, dimension in problem.sectors.items():
         storage = operator.source if key == problem.largest else Storage(tiling, *key)
         of_sign = sum(size for other, size in problem.sectors.items() if other.sign == key.sign)
-        counted = tally, dimension / of_sign, problem.symmetry.merged
-        sectors.append(Sector(storage, terms, spectra[key], scale, problem.penalty, *counted))
+        share, irreps = dimension / of_sign, problem.symmetry.merged
+        sector = Sector(storage, terms, spectra[key], scale, problem.penalty, tally, share, irreps)
+        sectors.append(sector)
     return sectors
 
 

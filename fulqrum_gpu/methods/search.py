@@ -99,12 +99,15 @@ def search_below(
     return _search_exactly(sector, _right_hand_side(sector), roots.level, depth, allows)
 
 
-def search_thoroughly(sector: Sector, roots: Roots, allows: Allowance) -> Outcome:
-    """Collective. From white noise, of which any state has a share of about 1 / sqrt(dimension)."""
-    storage = sector.storage
-    noise = storage.empty()
-    storage.noise(np.random.default_rng(sector.tally.products), noise)
-    depth = _THOROUGH_SHARE / math.sqrt(storage.dimension)
+def thorough_depth(sector: Sector) -> float:
+    """Any state has a share of about 1 / sqrt(dimension) of white noise; this is far less."""
+    return _THOROUGH_SHARE / math.sqrt(sector.storage.dimension)
+
+
+def search_thoroughly(sector: Sector, roots: Roots, depth: float, allows: Allowance) -> Outcome:
+    """Collective. As `search_below`, from white noise and in FP64."""
+    noise = sector.storage.empty()
+    sector.storage.noise(np.random.default_rng(sector.tally.products), noise)
     return _search_exactly(sector, noise, roots.level, depth, allows)
 
 

@@ -137,6 +137,10 @@ class Team:
                         f"({str(value)[:64]} and {str(theirs[name])[:64]})"
                     )
 
+    def require_same_values(self, arguments: Mapping[str, object]) -> None:
+        """The same for a call's arguments, by their names."""
+        self.require_same({f"values of {name}": value for name, value in arguments.items()})
+
     @contextmanager
     def together(self) -> Iterator[None]:
         """Raise on every rank what is raised inside on any."""
