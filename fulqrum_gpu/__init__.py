@@ -11,7 +11,9 @@ from fulqrum_gpu.parallel import job as _job
 
 if TYPE_CHECKING:
     from fulqrum_gpu.api.fulqrum import DistributedMPIGPUHamiltonian
+    from fulqrum_gpu.api.pt2 import pt2
     from fulqrum_gpu.api.result import load_result
+    from fulqrum_gpu.api.selected_ci import selected_ci
     from fulqrum_gpu.api.solve import solve
     from fulqrum_gpu.api.threaded import GPUHamiltonian
     from fulqrum_gpu.api.tile import TileGPUResidentHamiltonian
@@ -21,6 +23,8 @@ if TYPE_CHECKING:
     from fulqrum_gpu.formats.fcidump import read_fcidump
     from fulqrum_gpu.formats.strings import read_strings
     from fulqrum_gpu.log import configure_gpu_logging
+    from fulqrum_gpu.methods.extrapolation import extrapolate
+    from fulqrum_gpu.model.excitations import extend_strings
     from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
     from fulqrum_gpu.parallel.local import LocalComm
 
@@ -33,9 +37,13 @@ __all__ = [
     "TileGPUResidentHamiltonian",
     "configure_gpu_logging",
     "distributed_primme_eigsh",
+    "extend_strings",
+    "extrapolate",
     "load_result",
+    "pt2",
     "read_fcidump",
     "read_strings",
+    "selected_ci",
     "solve",
     "strings_from_counts",
 ]
@@ -49,9 +57,13 @@ _MODULES = {
     "TileGPUResidentHamiltonian": "api.tile",
     "configure_gpu_logging": "log",
     "distributed_primme_eigsh": "eigen.primme",
+    "extend_strings": "model.excitations",
+    "extrapolate": "methods.extrapolation",
     "load_result": "api.result",
+    "pt2": "api.pt2",
     "read_fcidump": "formats.fcidump",
     "read_strings": "formats.strings",
+    "selected_ci": "api.selected_ci",
     "solve": "api.solve",
     "strings_from_counts": "formats.counts",
 }

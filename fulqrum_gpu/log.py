@@ -2,6 +2,9 @@
 
 import logging
 import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TextIO
 
 from fulqrum_gpu.model.checks import require_choice
@@ -30,6 +33,21 @@ def configure_gpu_logging(mode: str = "summary", *, stream: TextIO | None = None
     log.addHandler(handler)
     log.setLevel(_LEVELS[mode])
     log.propagate = False
+
+
+@contextmanager
+def hushed(enabled: bool) -> Iterator[None]:
+    """Leave out this thread's summary lines, unless the log is detailed."""
+    thread, quiet = threading.get_ident(), enabled and not log.isEnabledFor(logging.DEBUG)
+
+    def passes(record: logging.LogRecord) -> bool:
+        return not (quiet and record.levelno == logging.INFO and record.thread == thread)
+
+    log.addFilter(passes)
+    try:
+        yield
+    finally:
+        log.removeFilter(passes)
 
 
 def size_text(n_bytes: float) -> str:

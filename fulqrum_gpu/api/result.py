@@ -1,12 +1,11 @@
 """The states that a solve found, left distributed on the devices."""
 
 import os
-from collections.abc import Iterator
 from typing import NamedTuple, Self, Unpack
 
 import numpy as np
 
-from fulqrum_gpu.formats.states import Chunk, as_folder
+from fulqrum_gpu.formats.states import as_folder
 from fulqrum_gpu.methods.guess import Guess
 from fulqrum_gpu.methods.lowest import Solution
 from fulqrum_gpu.methods.saving import load_states, reading, save_states, writing
@@ -15,7 +14,7 @@ from fulqrum_gpu.operators.density import Rdms, density_matrices
 from fulqrum_gpu.operators.weights import leading_determinants, string_sizes
 from fulqrum_gpu.parallel.options import Keywords
 from fulqrum_gpu.parallel.runtime import Runtime
-from fulqrum_gpu.spaces.state import State, everyones_chunks
+from fulqrum_gpu.spaces.state import State
 
 
 class Determinants(NamedTuple):
@@ -71,11 +70,7 @@ class Result:
         if self._runtime.closed:
             raise ValueError("the guess has been closed, so its vectors are gone")
         self._runtime.require_own()
-
-        def chunks(root: int) -> Iterator[Chunk]:
-            return everyones_chunks(self._runtime.team, self._states[root].chunks())
-
-        return Guess(self._subspace.strings, len(self._states), chunks, self._summary)
+        return Guess.of_states(self._states, self._summary)
 
     def amplitudes(self, root: int = 0) -> np.ndarray:
         """The (n_alpha, n_beta) matrix on the host of every rank, as PySCF lays it out."""

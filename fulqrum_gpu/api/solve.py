@@ -21,6 +21,7 @@ from fulqrum_gpu.methods.saving import reading, writing
 from fulqrum_gpu.methods.settings import Irrep, Settings
 from fulqrum_gpu.parallel.options import Keywords
 from fulqrum_gpu.parallel.runtime import Runtime
+from fulqrum_gpu.parallel.team import Team
 
 _SPIN_TOLERANCE = 0.01
 FolderPath = str | os.PathLike[str]
@@ -112,16 +113,21 @@ def solve_on_new_runtime(
             if folder is not None:
                 folders.enter_context(writing(team, folder))
                 guess = guess if team.broadcast(holds_nothing(folder)) else None
-            start = None
-            if isinstance(guess, Result):
-                start = guess._as_guess()
-            elif guess is not None:
-                start = Guess.of_saved(folders.enter_context(reading(team, as_folder(guess))))
+            start = opened_guess(team, guess, folders)
             solution = lowest_states(
                 runtime, integrals, checked, settings, guess=start, checkpoint=folder
             )
             warn_of_misses(solution, settings)
     return solution
+
+
+def opened_guess(team: Team, guess: Result | FolderPath | None, folders: ExitStack) -> Guess | None:
+    """Collective. A saved one can be read until `folders` closes."""
+    if guess is None:
+        return None
+    if isinstance(guess, Result):
+        return guess._as_guess()
+    return Guess.of_saved(folders.enter_context(reading(team, as_folder(guess))))
 
 
 def warn_of_misses(solution: Solution, settings: Settings) -> None:

@@ -22,6 +22,9 @@ from fulqrum_gpu.parallel.options import Keywords
 from fulqrum_gpu.parallel.team import Communicator, Team
 from fulqrum_gpu.spaces.subspace import Strings
 
+#: The integrals, and the alpha and the beta strings or None.
+Start = tuple[MolecularHamiltonian, object, object]
+
 
 class Input(NamedTuple):
     """What the files hold."""
@@ -55,7 +58,7 @@ def add_problem_arguments(parser: argparse.ArgumentParser, *, generated: bool = 
     add("--alpha-dets", metavar="FILE", help="alpha half strings; without strings, full CI")
     add("--beta-dets", metavar="FILE", help="beta half strings; by default the alpha ones")
     add("--counts", metavar="FILE", help="take the strings from measured samples, as JSON")
-    add("--max-strings", type=positive, metavar="N", help="keep the N most frequent of each spin")
+    add("--max-strings", type=positive, metavar="N", help="a spin: of --counts, or of --select")
     add("--merge-spins", action="store_true", help="use the samples' halves for both spins")
     add("--nelec", type=numbers("NA,NB"), metavar="NA,NB", help="override the file's electrons")
     add("--symmetry", type=int, choices=(8, 4), help="permutational symmetry of the integrals")
@@ -106,9 +109,10 @@ def first_label(args: argparse.Namespace, hamiltonian: MolecularHamiltonian) -> 
     return hamiltonian._file_numbering(config_from(args).symmetry_threshold)
 
 
-def irrep_from(args: argparse.Namespace, given: Input) -> Irrep | None:
-    """--irrep as `solve` takes it."""
-    hamiltonian, strings = given
+def irrep_from(
+    args: argparse.Namespace, hamiltonian: MolecularHamiltonian, strings: Strings | None
+) -> Irrep | None:
+    """--irrep as `solve` takes it. Without strings, any may be formed."""
     if not isinstance(args.irrep, int):
         return args.irrep
     first, labels = first_label(args, hamiltonian), hamiltonian._file_orbsym
@@ -119,6 +123,10 @@ def irrep_from(args: argparse.Namespace, given: Input) -> Irrep | None:
             "symmetry by one of its determinants instead: --irrep ALPHA,BETA"
         )
     orbsym = np.array(labels) - first
+    if strings is None:
+        if args.irrep < first:
+            raise ValueError(f"--irrep is numbered as the file's ORBSYM, from {first}")
+        return args.irrep - first
     alpha, beta = (np.unique(string_irreps(spin.occupations(), orbsym)) for spin in strings)
     formed = (np.unique(alpha[:, None] ^ beta) + first).tolist()
     if args.irrep not in formed:
@@ -156,13 +164,22 @@ def operator_options(args: argparse.Namespace, comm: Communicator) -> Keywords:
 
 def read_problem(args: argparse.Namespace, team: Team) -> Input:
     """Collective. Rank 0 reads the files and broadcasts."""
+    hamiltonian, alpha, beta = read_start(args, team)
+    with team.together():
+        return Input(hamiltonian, resolve_strings(hamiltonian, alpha, beta))
+
+
+def read_start(args: argparse.Namespace, team: Team) -> Start:
+    """The same, with the strings as they were given, if they were."""
     team.require_same({f"values of --{k.replace('_', '-')}": v for k, v in vars(args).items()})
     return team.broadcast(_read(args) if team.rank == 0 else None)
 
 
-def _read(args: argparse.Namespace) -> Input:
-    if (args.max_strings or args.merge_spins) and not args.counts:
-        raise ValueError("--max-strings and --merge-spins apply only to --counts")
+def _read(args: argparse.Namespace) -> Start:
+    limited = args.max_strings and not getattr(args, "select", False)
+    if (limited or args.merge_spins) and not args.counts:
+        also = ", and --max-strings also to --select" if limited and "select" in args else ""
+        raise ValueError(f"--max-strings and --merge-spins apply only to --counts{also}")
     if args.counts and (args.alpha_dets or args.beta_dets):
         raise ValueError("give the strings either by --counts or by --alpha-dets, not both")
     generate = getattr(args, "generate", None)
@@ -170,7 +187,7 @@ def _read(args: argparse.Namespace) -> Input:
         raise ValueError("--generate takes the place of all input files")
     if generate:
         hamiltonian, strings = generated_problem(*generate)
-        return Input(hamiltonian, (strings, strings))
+        return hamiltonian, strings, strings
     if args.fcidump is None:
         raise ValueError("give --fcidump or --generate")
     hamiltonian = read_fcidump(args.fcidump, nelec=args.nelec, symmetry=args.symmetry)
@@ -187,4 +204,4 @@ def _read(args: argparse.Namespace) -> Input:
             read_counts(args.counts, norb=norb), norb, hamiltonian.nelec,
             max_strings=args.max_strings, merge_spins=args.merge_spins,
         )  # fmt: skip
-    return Input(hamiltonian, resolve_strings(hamiltonian, alpha, beta))
+    return hamiltonian, alpha, beta

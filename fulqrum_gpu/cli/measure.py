@@ -52,7 +52,7 @@ def benchmarked(
         operator = whole_operator(runtime, hamiltonian, strings)
         return operator, whole_demand(operator.source.subspace, hamiltonian, operator.terms.found)
     with runtime.seconds.timing("tables"):
-        settings = Settings(irrep=inputs.irrep_from(args, given))
+        settings = Settings(irrep=inputs.irrep_from(args, *given))
         threshold = runtime.options.config.symmetry_threshold
         problem = pose(hamiltonian, strings, settings, threshold, runtime.workers)
         demand = replace(problem.demand(), vectors=2)

@@ -8,7 +8,9 @@ from typing import cast
 import numpy as np
 
 from fulqrum_gpu.api.result import Result
+from fulqrum_gpu.api.selected_ci import Run
 from fulqrum_gpu.cli import plot
+from fulqrum_gpu.cli.beyond import Beyond
 from fulqrum_gpu.devices.base import DOUBLE
 from fulqrum_gpu.formats.atomic import atomic_file, require_writable
 from fulqrum_gpu.log import log
@@ -38,15 +40,15 @@ def check(args: argparse.Namespace, team: Team) -> None:
         log.info("without --out, the density matrices are computed but not kept")
 
 
-def write(args: argparse.Namespace, team: Team, result: Result) -> None:
+def write(args: argparse.Namespace, team: Team, result: Result, found: Beyond) -> None:
     """Collective. Write the smallest first, since a disk may be nearly full; name all that fail."""
     norb, nroots = len(result.orbsym), len(result.energies)
     rdm_numbers = (0, 2 * norb**2, 3 * norb**4)[args.rdm]
     amplitudes = nroots * sum(cast(list[int], result.run_record["amplitudes_by_rank"]))
     outputs: list[tuple[int, str, Callable[[], None]]] = [
-        (DOUBLE.itemsize * rdm_numbers, "out", lambda: _write_out(args, team, result)),
+        (DOUBLE.itemsize * rdm_numbers, "out", lambda: _write_out(args, team, result, found)),
         (DOUBLE.itemsize * amplitudes, "save", lambda: result.save(args.save)),
-        (_PLOT_BYTES, "plot", lambda: _draw(args, team, result)),
+        (_PLOT_BYTES, "plot", lambda: _draw(args, team, result, found.run)),
     ]
     failures = []
     for _, flag, writer in sorted(outputs):
@@ -67,17 +69,20 @@ def write(args: argparse.Namespace, team: Team, result: Result) -> None:
         _density_matrices(result, args.rdm)
 
 
-def _write_out(args: argparse.Namespace, team: Team, result: Result) -> None:
+def _write_out(args: argparse.Namespace, team: Team, result: Result, found: Beyond) -> None:
     arrays = _density_matrices(result, args.rdm)
     arrays |= {"energies": result.energies, "converged": np.array(result.converged)}
+    arrays |= found.arrays()
     if team.rank == 0:
         with atomic_file(args.out) as stream:
             np.savez(stream, **arrays, format_version=OUT_VERSION)  # type: ignore[arg-type]
 
 
-def _draw(args: argparse.Namespace, team: Team, result: Result) -> None:
+def _draw(args: argparse.Namespace, team: Team, result: Result, run: Run | None) -> None:
     occupancies = result.occupancies()
-    if team.rank == 0:
+    if team.rank == 0 and run is not None:
+        plot.draw_extrapolation(args.plot, run, occupancies)
+    elif team.rank == 0:
         steps = cast(list[Step], result.run_record["iterations"])
         end = result.matvecs, result.residual_norms
         plot.draw(args.plot, steps, args.residual_norm, occupancies, end)

@@ -80,7 +80,7 @@ def run(args: argparse.Namespace, comm: Communicator, team: Team) -> int:
         args.ranks, {"process_grid": args.grid, "config": inputs.config_from(args)}
     )
     given = inputs.read_problem(args, team)
-    settings = Settings(args.nroots, spin_sq=args.spin_sq, irrep=inputs.irrep_from(args, given))
+    settings = Settings(args.nroots, spin_sq=args.spin_sq, irrep=inputs.irrep_from(args, *given))
     settings = replace(settings, precision=args.precision).under(options.config)
     usable = args.memory - min(_CONTEXT_BYTES, args.memory // 10)
     nodes = nodes_of(args.ranks, args.ranks_per_node or args.ranks)

@@ -2,19 +2,24 @@
 
 import argparse
 import json
+import signal
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import cast
 
 import numpy as np
 
+from fulqrum_gpu.api.pt2 import pt2
 from fulqrum_gpu.api.result import Result
+from fulqrum_gpu.api.selected_ci import log_step, select_on_new_runtime
 from fulqrum_gpu.api.solve import solve_on_new_runtime
-from fulqrum_gpu.cli import inputs, outputs
+from fulqrum_gpu.cli import beyond, inputs, outputs
 from fulqrum_gpu.formats.states import as_folder, json_numbers
 from fulqrum_gpu.methods.progress import catching_signals
 from fulqrum_gpu.methods.saving import writing
-from fulqrum_gpu.methods.settings import SOLVERS, Settings
+from fulqrum_gpu.methods.selection import Aim
+from fulqrum_gpu.methods.settings import SOLVERS, Irrep, Settings
+from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.parallel.team import Communicator, Team
 
 NOT_CONVERGED = 3
@@ -38,57 +43,97 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--guess", metavar="PATH", help="start from saved states, on any strings")
     add("--checkpoint", metavar="PATH", help="resume from this folder, and keep it up to date")
     add("--checkpoint-interval", type=float, metavar="SECONDS", help="default: a minute or more")
+    beyond.add_arguments(parser)
     inputs.add_layout_arguments(parser)
     add = parser.add_argument_group("output").add_argument
     add("--rdm", type=int, choices=(0, 1, 2), default=0, help="order of the lowest root's RDMs")
     add("--out", metavar="FILE.npz", help="write the energies and RDMs")
     add("--save", metavar="PATH", help="write the states and their strings to a folder")
-    add("--plot", metavar="FILE.png", help="draw the convergence and the occupancies")
+    add("--plot", metavar="FILE.png", help="draw the convergence, or the extrapolation")
     add("--json", action="store_true", help="print one JSON object")
     add("--log", choices=("quiet", "summary", "detailed", "trace"), default="summary")
 
 
 def run(args: argparse.Namespace, comm: Communicator, team: Team) -> int:
     # With a checkpoint, neither signal may cost the results while they are read or written.
-    with catching_signals(args.checkpoint is not None), ExitStack() as claims:
+    # That of a selected CI is always up to date, so SIGTERM need not wait.
+    signals = catching_signals(args.checkpoint is not None, ending=not args.select)
+    with signals as caught, ExitStack() as claims:
         outputs.check(args, team)
         if args.save is not None:  # now, so that no other job can take it during the solve
             claims.enter_context(writing(team, as_folder(args.save)))
-        return _run(args, comm, team)
+        return _run(args, comm, team, caught)
 
 
-def _run(args: argparse.Namespace, comm: Communicator, team: Team) -> int:
+def _run(args: argparse.Namespace, comm: Communicator, team: Team, signals: set[int]) -> int:
     began = time.perf_counter()
-    given = inputs.read_problem(args, team)
-    settings = Settings(
+    hamiltonian, result, found = _solve(args, comm, team)
+    first, speaks = inputs.first_label(args, hamiltonian), team.rank == 0
+    with result, team.together():
+        # The energies come first, and neither they nor the files depend on what else fails.
+        if speaks and not args.json:
+            beyond.say("\n" * args.select + _as_text(result, first))
+        failure = None
+        if args.pt2 is not None and not team.sum(signal.SIGTERM in signals):
+            failure = _correct(args, hamiltonian, result, found)
+        if speaks and args.json:
+            beyond.say(_as_json(result, found, first or 0, time.perf_counter() - began))
+        elif speaks and (text := found.as_text()):
+            beyond.say(text)
+        outputs.write(args, team, result, found)
+        if failure is not None:
+            raise failure
+    return 0 if (found.run or result).converged else NOT_CONVERGED
+
+
+def _solve(
+    args: argparse.Namespace, comm: Communicator, team: Team
+) -> tuple[MolecularHamiltonian, Result, beyond.Beyond]:
+    aim = Aim(beyond.accuracy(args), args.max_strings, args.seed)
+    keywords, paths = inputs.operator_options(args, comm), (args.guess, args.checkpoint)
+    if not args.select:
+        hamiltonian, strings = inputs.read_problem(args, team)
+        settings = _settings(args, inputs.irrep_from(args, hamiltonian, strings))
+        solution = solve_on_new_runtime(hamiltonian, strings, settings, *paths, keywords)
+        return hamiltonian, Result(solution), beyond.Beyond()
+    problem = inputs.read_start(args, team)
+    settings = _settings(args, inputs.irrep_from(args, problem[0], None))
+    report = log_step if args.json else beyond.print_step
+    selected = select_on_new_runtime(problem, aim, settings, *paths, keywords, report)
+    return problem[0], selected.result, beyond.Beyond(selected)
+
+
+def _settings(args: argparse.Namespace, irrep: Irrep | None) -> Settings:
+    return Settings(
         nroots=args.nroots,
         tol=args.residual_norm,
         spin_sq=args.spin_sq,
         spin_shift=args.spin_shift,
-        irrep=inputs.irrep_from(args, given),
+        irrep=irrep,
         max_matvecs=args.max_matvecs,
         solver=args.solver,
         precision=args.precision,
         checkpoint_interval=args.checkpoint_interval,
         gpu_basis=None if args.gpu_eigsh is None else bool(args.gpu_eigsh),
     )
-    keywords = inputs.operator_options(args, comm)
-    result = Result(solve_on_new_runtime(*given, settings, args.guess, args.checkpoint, keywords))
-    first = inputs.first_label(args, given.hamiltonian)
-    with result, team.together():
-        # The energies come first, and neither they nor the files depend on the other's writing.
-        if args.json:
-            report = _as_json(result, first or 0, time.perf_counter() - began)
-        else:
-            report = _as_text(result, first)
-        if team.rank == 0:
-            with suppress(OSError):  # the text stays buffered, and fails again at the end
-                print(report, flush=True)
-        outputs.write(args, team, result)
-    return 0 if result.converged else NOT_CONVERGED
 
 
-def _as_json(result: Result, first_label: int, seconds: float) -> str:
+def _correct(
+    args: argparse.Namespace,
+    hamiltonian: MolecularHamiltonian,
+    result: Result,
+    found: beyond.Beyond,
+) -> Exception | None:
+    """Add each root's PT2 to `found`, or give what prevents it."""
+    roots, options = range(len(result.energies)), {"error": args.pt2, "seed": args.seed}
+    try:
+        found.pt2 = [pt2(hamiltonian, result, root=root, **options) for root in roots]
+    except (ValueError, MemoryError) as error:
+        return error
+    return None
+
+
+def _as_json(result: Result, found: beyond.Beyond, first_label: int, seconds: float) -> str:
     record = result.run_record
     return json.dumps(
         {
@@ -102,6 +147,7 @@ def _as_json(result: Result, first_label: int, seconds: float) -> str:
             "matvecs": result.matvecs,
             "seconds": seconds,
             **{name: record[name] for name in _RECORDED},
+            **found.as_json(),
         }
     )
 

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from fulqrum_gpu.tables.diagonal import Diagonal
+from fulqrum_gpu.tables.line_sums import Factors, Gaps, LineSums
 from fulqrum_gpu.tables.merging import PanelCosts
 from fulqrum_gpu.tables.mixed import Couplings, Items, MixedShape, Tiles
 from fulqrum_gpu.tables.moves import Moves, Rows
@@ -117,6 +118,12 @@ class VectorKernels(ABC):
     @abstractmethod
     def row_minima(self, diagonal: Diagonal, rows: Rows) -> np.ndarray:
         """The lowest stored entry in each row of a block of D, on the host."""
+
+    @abstractmethod
+    def line_sums(
+        self, diagonal: Diagonal, rows: Rows, gaps: Gaps, factors: Factors, x: Array
+    ) -> LineSums:
+        """Of one block, along its rows and its columns. Factors and sums are on the host."""
 
     @abstractmethod
     def noise(self, row_keys: Array, column_keys: Array, rows: Rows, out: Array) -> None:

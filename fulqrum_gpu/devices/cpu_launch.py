@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import ArrayLike
 
-from fulqrum_gpu.devices import cpu_mixed, cpu_move, cpu_terms, cpu_vectors
+from fulqrum_gpu.devices import cpu_line_sums, cpu_mixed, cpu_move, cpu_terms, cpu_vectors
 from fulqrum_gpu.devices.base import (
     DOUBLE,
     Array,
@@ -18,6 +18,7 @@ from fulqrum_gpu.devices.base import (
 from fulqrum_gpu.devices.cpu_terms import STRIP, Matrix
 from fulqrum_gpu.tables.diagonal import Diagonal
 from fulqrum_gpu.tables.graph import TILE
+from fulqrum_gpu.tables.line_sums import SUMS, Factors, Gaps, LineSums
 from fulqrum_gpu.tables.mixed import Couplings, Items, MixedShape, Tiles
 from fulqrum_gpu.tables.moves import COLUMNS, EVERYTHING, ROWS, Moves, Rows
 from fulqrum_gpu.tables.observables import LabelGroups, LabelLists, Overlaps, RowLinks
@@ -102,6 +103,15 @@ class CpuVectors(Threaded, VectorKernels):
         out = np.full(len(rows.starts), np.inf)
         self._split_rows(cpu_vectors.row_minima, len(out), rows.longest, diagonal, rows, out)
         return out
+
+    def line_sums(
+        self, diagonal: Diagonal, rows: Rows, gaps: Gaps, factors: Factors, x: Array
+    ) -> LineSums:
+        count, least = len(rows.starts), 1 + LEAST_ELEMENTS // rows.longest
+        of_rows, intruders = np.zeros((SUMS, count)), np.zeros(count, np.int64)
+        args = diagonal, rows, gaps, *factors, x, of_rows, intruders
+        parts = self._split(cpu_line_sums.line_sums, count, least, *args)
+        return LineSums(of_rows, np.sum(parts, axis=0), intruders)
 
     def noise(self, row_keys: Array, column_keys: Array, rows: Rows, out: Array) -> None:
         args = row_keys, column_keys, rows, out

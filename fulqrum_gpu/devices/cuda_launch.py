@@ -13,6 +13,7 @@ from fulqrum_gpu.devices.cuda_kernels import Kernel, MixedVariant, load_kernel, 
 from fulqrum_gpu.devices.cuda_memory import copy
 from fulqrum_gpu.tables.diagonal import Diagonal
 from fulqrum_gpu.tables.graph import TILE
+from fulqrum_gpu.tables.line_sums import SUMS, Factors, Gaps, LineSums
 from fulqrum_gpu.tables.merging import PanelCosts
 from fulqrum_gpu.tables.mixed import Couplings, Items, MixedShape, Tiles, shared_bytes
 from fulqrum_gpu.tables.moves import Moves, Rows
@@ -31,6 +32,7 @@ _GROUP = 8  # vectors that `dots` and `combine` take at once
 _SLAB_ELEMENTS = 1 << 24  # in which the results of a larger `combine` wait
 _LEAST_KEPT = 1 << 16
 _HEIGHT = 4  # rows that a block of `precondition` takes
+_SUMMED_ROWS = 32  # that a block of `line_sums` takes
 _OVERLAP_COLUMNS = 256  # that a warp of `overlaps` sums over
 
 
@@ -171,6 +173,25 @@ class CudaVectors(_Launcher, VectorKernels):
             lengths=rows.lengths, out=out,
         )  # fmt: skip
         return self._cupy.asnumpy(out)
+
+    def line_sums(
+        self, diagonal: Diagonal, rows: Rows, gaps: Gaps, factors: Factors, x: Array
+    ) -> LineSums:
+        height, width = map(len, factors)
+        cuts = [SUMS * height, SUMS * (height + width)]
+        weights, out = self._weights(np.concatenate(factors)), self._cupy.zeros(cuts[1] + height)
+        grid = blocks_of(rows.longest, _THREADS), blocks_of(height, _SUMMED_ROWS)
+        self._kernel("line_sums", "line_sums").launch(
+            grid, (_THREADS,), **diagonal_arguments(diagonal), starts=rows.starts,
+            lengths=rows.lengths, energy=gaps.energy, least=gaps.least, near=gaps.near,
+            scale=gaps.scale, faint=gaps.faint, row_factors=weights,
+            column_factors=weights[height:], x=x, row_sums=out, column_sums=out[cuts[0] :],
+            intruders=out[cuts[1] :],
+        )  # fmt: skip
+        of_rows, of_columns, intruders = np.split(self._cupy.asnumpy(out), cuts)
+        return LineSums(
+            of_rows.reshape(SUMS, -1), of_columns.reshape(SUMS, -1), intruders.view(np.int64)
+        )
 
     def noise(self, row_keys: Array, column_keys: Array, rows: Rows, out: Array) -> None:
         self._kernel("diagonal", "noise").launch(

@@ -7,7 +7,7 @@ import os
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Literal, NamedTuple, TypedDict
 
@@ -16,6 +16,7 @@ import numpy as np
 from fulqrum_gpu.formats import generations
 from fulqrum_gpu.formats.atomic import sync_folder
 from fulqrum_gpu.formats.generations import FORMAT, MANIFEST
+from fulqrum_gpu.formats.history import History
 from fulqrum_gpu.formats.limits import require_shallow
 from fulqrum_gpu.model.strings import StringSet, as_string_set
 
@@ -69,6 +70,11 @@ class Summary:
     searched: bool
     matvecs: int
     solver: str
+
+    def first(self, count: int) -> "Summary":
+        """Of the first so many states."""
+        names = (*_NUMBERS, "irreps", "signs")
+        return replace(self, **{name: getattr(self, name)[:count] for name in names})
 
 
 class FileEntry(TypedDict):
@@ -138,7 +144,11 @@ def _seal(body: Mapping[str, object]) -> str:
 
 
 def commit(
-    generation: Path, strings: Iterable[StringSet], blocks: list[BlockEntry], summary: Summary
+    generation: Path,
+    strings: Iterable[StringSet],
+    blocks: list[BlockEntry],
+    summary: Summary,
+    history: History | None = None,
 ) -> None:
     """Make a generation whose blocks are written the current one, and remove the others."""
     facts = asdict(summary)
@@ -149,6 +159,8 @@ def commit(
         body["norb"] = one.norb
         body[spin] = FileEntry(file=f"{spin}.npy", count=len(one), crc32=checksum)
     body["blocks"] = blocks
+    if history is not None:
+        body["selection"] = history.as_json()
     sync_folder(generation)
     manifest = json.dumps(body | {"sha256": _seal(body)}, indent=1, allow_nan=False)
     generations.make_current(generation, manifest.encode())
@@ -163,6 +175,7 @@ class SavedStates:
     alpha: FileEntry
     beta: FileEntry
     blocks: list[BlockEntry]
+    selection: Mapping[str, object] | None = None  # a `History`, if a selected CI wrote the states
 
     @classmethod
     @contextmanager
@@ -210,7 +223,9 @@ class SavedStates:
         body["identity"] = Identity(body["integrals"], body["spin_penalty"], body["irrep"])
         summary = Summary(**{field.name: body[field.name] for field in fields(Summary)})
         generation = folder / Path(body["generation"]).name
-        return cls(generation, summary, body["alpha"], body["beta"], body["blocks"])
+        return cls(
+            generation, summary, body["alpha"], body["beta"], body["blocks"], body.get("selection")
+        )
 
     @property
     def nroots(self) -> int:

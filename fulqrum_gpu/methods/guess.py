@@ -1,6 +1,6 @@
 """Earlier states as a start: a result, a saved one, or this solve's own checkpoint."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from fulqrum_gpu.model.strings import StringSet
 from fulqrum_gpu.parallel.distribution import Sign
 from fulqrum_gpu.parallel.team import Team
 from fulqrum_gpu.spaces.addresses import group_weights
+from fulqrum_gpu.spaces.state import State, everyones_chunks
 from fulqrum_gpu.spaces.subspace import Strings, Subspace
 
 
@@ -31,6 +32,16 @@ class Guess:
     def of_saved(cls, saved: SavedStates) -> "Guess":
         """From an opened folder."""
         return cls(saved.strings(), saved.nroots, saved.chunks, saved.summary)
+
+    @classmethod
+    def of_states(cls, states: Sequence[State], summary: Summary) -> "Guess":
+        """From states on their devices, which the ranks pass to each other when they are read."""
+        storage = states[0].storage
+
+        def chunks(root: int) -> Iterator[Chunk]:
+            return everyones_chunks(storage.runtime.team, states[root].chunks())
+
+        return cls(storage.subspace.strings, len(states), chunks, summary)
 
     def require_fit(self, subspace: Subspace) -> None:
         """Refuse a guess with other orbitals or electrons."""

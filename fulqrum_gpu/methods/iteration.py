@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Literal, NamedTuple, TypedDict
 
 from fulqrum_gpu.eigen.problem import Goal
-from fulqrum_gpu.formats.generations import holds_nothing
 from fulqrum_gpu.formats.states import Summary
 from fulqrum_gpu.log import log
 from fulqrum_gpu.methods import search
@@ -16,7 +15,7 @@ from fulqrum_gpu.methods.penalty import Measure
 from fulqrum_gpu.methods.problem import Problem
 from fulqrum_gpu.methods.progress import Progress
 from fulqrum_gpu.methods.pspace import too_small_to_iterate
-from fulqrum_gpu.methods.saving import save_states
+from fulqrum_gpu.methods.saving import save_checkpoint
 from fulqrum_gpu.methods.screen import Screen
 from fulqrum_gpu.methods.sector import Sector
 from fulqrum_gpu.operators.plan import DoesNotFit
@@ -279,18 +278,7 @@ class Iteration:
         """Write the checkpoint, if there is one, and give the seconds taken."""
         if self._checkpoint is None:
             return 0.0
-        speaks, began = self._runtime.team.rank == 0, time.monotonic()
+        began = time.monotonic()
         states = [root.state for root in self.roots()]
-        try:
-            with self._runtime.device.lanes.phase("checkpoint"):
-                save_states(self._checkpoint, states, self.summary(converged=converged))
-        except OSError as error:  # a full disk should not cost the solve too
-            if speaks:
-                none = holds_nothing(self._checkpoint)
-                left = "there is no earlier one" if none else "the last good one stands"
-                cause = error.strerror or error
-                log.warning("checkpoint %s was not written (%s); %s", self._checkpoint, cause, left)
-        else:
-            if speaks:
-                log.info("checkpoint written to %s", self._checkpoint)
+        save_checkpoint(self._checkpoint, states, self.summary(converged=converged))
         return time.monotonic() - began

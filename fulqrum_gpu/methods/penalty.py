@@ -32,6 +32,10 @@ class Penalty:
         """As the operators take it."""
         return SpinPenalty(self.value, self.shift, self.squared)
 
+    def paid(self, spin_square: float) -> float:
+        """What a state of this <S^2> pays, at the least."""
+        return self.shift * (spin_square - self.value) ** (1 + self.squared)
+
     @classmethod
     def checked(
         cls, spin_sq: float, shift: float, hamiltonian: MolecularHamiltonian, nelec: tuple[int, int]

@@ -29,15 +29,15 @@ class _Caught(set[int]):
 
 
 @contextmanager
-def catching_signals(enabled: bool) -> Iterator[set[int]]:
+def catching_signals(enabled: bool, *, ending: bool = True) -> Iterator[set[int]]:
     """Note SIGTERM and SIGUSR1 in a set instead of dying; only the main thread can.
 
-    An inner use shares the set of an outer one.
+    An inner use shares the set of an outer one. Without `ending`, SIGTERM is left as it is.
     """
     outer = signal.getsignal(signal.SIGUSR1)
     caught = outer if enabled and isinstance(outer, _Caught) else _Caught()
     enabled = enabled and threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGTERM, signal.SIGUSR1) if enabled else ()
+    numbers = (signal.SIGUSR1, signal.SIGTERM)[: enabled * (1 + ending)]
     previous = {number: signal.signal(number, caught) for number in numbers}
     try:
         yield caught

@@ -10,7 +10,9 @@ import numpy as np
 from fulqrum_gpu.formats import generations, states
 from fulqrum_gpu.formats.atomic import PARTIAL, naming, require_writable
 from fulqrum_gpu.formats.claims import claimed
+from fulqrum_gpu.formats.history import History
 from fulqrum_gpu.formats.states import SavedStates, Summary
+from fulqrum_gpu.log import log
 from fulqrum_gpu.operators.plan import Demand, log_tiling, plan_tiling
 from fulqrum_gpu.parallel.runtime import Runtime
 from fulqrum_gpu.parallel.team import Team
@@ -74,7 +76,9 @@ def load_states(runtime: Runtime, saved: SavedStates) -> list[State]:
     return loaded
 
 
-def save_states(folder: Path, roots: Sequence[State], summary: Summary) -> None:
+def save_states(
+    folder: Path, roots: Sequence[State], summary: Summary, history: History | None = None
+) -> None:
     """Within `writing`. Each rank writes its own shares; a failure leaves the last save whole."""
     storage = roots[0].storage
     team, generation = storage.runtime.team, None
@@ -89,8 +93,27 @@ def save_states(folder: Path, roots: Sequence[State], summary: Summary) -> None:
                 entry = states.write_block(target, team.rank, count, chunks)
             blocks = [block for block in team.gather(entry) if block is not None]
             if team.rank == 0:
-                states.commit(target, storage.subspace.strings, blocks, summary)
+                states.commit(target, storage.subspace.strings, blocks, summary, history)
     except BaseException:
         if generation is not None:
             generations.discard(generation)
         raise
+
+
+def save_checkpoint(
+    folder: Path, roots: Sequence[State], summary: Summary, history: History | None = None
+) -> None:
+    """As `save_states`, but a full disk costs only a warning, and not the solve too."""
+    runtime = roots[0].storage.runtime
+    try:
+        with runtime.device.lanes.phase("checkpoint"):
+            save_states(folder, roots, summary, history)
+    except OSError as error:
+        if runtime.team.rank == 0:
+            none = generations.holds_nothing(folder)
+            left = "there is no earlier one" if none else "the last good one stands"
+            cause = error.strerror or error
+            log.warning("checkpoint %s was not written (%s); %s", folder, cause, left)
+    else:
+        if runtime.team.rank == 0:
+            log.info("checkpoint written to %s", folder)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, TypedDict
 
 import numpy as np
 
@@ -13,6 +13,21 @@ SOLVERS = ("auto", "primme", "davidson")
 #: An integer in the numbering of orbsym, or a determinant as (alpha string, beta string).
 Irrep = int | Sequence[int | str]
 Guard = Literal["full", "search", "none"]
+
+
+class SolverKeywords(TypedDict, total=False):
+    """The settings that users give by name."""
+
+    nroots: int
+    tol: float
+    spin_sq: float | None
+    spin_shift: float
+    irrep: Irrep | None
+    orbsym: Sequence[int] | np.ndarray | None
+    max_matvecs: int | None
+    solver: str
+    precision: str
+    checkpoint_interval: float | None
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,10 @@ _BLAS_BYTES = 32 << 20  # taken by each thread that calls BLAS beside others
 _warm = threading.Event()  # whether this process has come as far as a set-up
 
 
+class NoHostRoom(ValueError):
+    """Something cannot fit in the host's memory."""
+
+
 class Room(NamedTuple):
     """Free bytes, and the process's own limit if that is what leaves no more."""
 
@@ -74,7 +78,7 @@ def prepare_for_limits() -> None:
     needed = _RUNNING_BYTES + (0 if _warm.is_set() else _NUMBA_BYTES)
     for room in _process_rooms(_ROOT):
         if room.free < needed:
-            raise ValueError(_shortage("the libraries of a solve", needed, room))
+            raise NoHostRoom(_shortage("the libraries of a solve", needed, room))
     if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
         with suppress(AttributeError):  # a C library other than glibc
             # Or each thread's first allocation would reserve 64 MiB for an arena of its own.
@@ -108,7 +112,7 @@ def require_host_bytes(needed: int, what: str) -> None:
     if needed > available:
         tightest = min(_process_rooms(_ROOT), default=Room(0))
         limit = tightest.limit if needed > tightest.free else ""
-        raise ValueError(_shortage(what, needed, Room(available, limit)))
+        raise NoHostRoom(_shortage(what, needed, Room(available, limit)))
 
 
 def return_freed_memory() -> None:

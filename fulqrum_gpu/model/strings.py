@@ -14,6 +14,7 @@ from fulqrum_gpu.model.words import (
     WORD_BITS,
     Words,
     common_electron_count,
+    distinct_words,
     sort_keys,
     to_words,
     words_from_ints,
@@ -123,3 +124,9 @@ def all_strings(norb: int, nelec: int) -> StringSet:
             np.bitwise_or(words[: len(block)], words_from_ints([1 << top]), out=block)
         words = longer
     return StringSet(words, norb, nelec)
+
+
+def union(first: StringSet, second: StringSet) -> StringSet:
+    """Return the strings of either set; both have the same orbitals and electrons."""
+    words = distinct_words(np.concatenate([first.words, second.words]), first.norb)
+    return StringSet(words, first.norb, first.nelec)

@@ -3,10 +3,15 @@
 import math
 
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
+from fulqrum_gpu.model.memory import NoHostRoom
 from fulqrum_gpu.model.strings import StringSet, all_strings, as_string_set
 
 # One vector of this length takes 80 TB, and a solver needs several.
 MAX_FULL_CI_DETERMINANTS = 10**13
+INSTEAD_OF_FULL_CI = (
+    "in place of full CI, grow the strings and extrapolate (selected_ci, --select), or give "
+    "selected strings (alpha_strs, --alpha-dets or --counts)"
+)
 
 
 def resolve_strings(
@@ -55,7 +60,10 @@ def full_ci_strings(norb: int, nelec: tuple[int, int]) -> tuple[StringSet, Strin
         raise ValueError(
             f"full CI of ({n_alpha}, {n_beta}) electrons in {norb} orbitals has {dimension:.3g} "
             f"determinants and cannot fit in memory (the limit is {MAX_FULL_CI_DETERMINANTS:.0e}); "
-            "give selected strings (alpha_strs, --alpha-dets or --counts)"
+            f"{INSTEAD_OF_FULL_CI}"
         )
-    alpha = all_strings(norb, n_alpha)
-    return alpha, alpha if n_alpha == n_beta else all_strings(norb, n_beta)
+    try:
+        alpha = all_strings(norb, n_alpha)
+        return alpha, alpha if n_alpha == n_beta else all_strings(norb, n_beta)
+    except NoHostRoom as error:
+        raise NoHostRoom(f"{error}; {INSTEAD_OF_FULL_CI}") from None

@@ -111,6 +111,11 @@ def sort_keys(words: Words, norb: int) -> NDArray[Any]:
     return np.ascontiguousarray(words[:, ::-1], ">u8").view("S16")[:, 0]
 
 
+def distinct_words(words: Words, norb: int) -> Words:
+    """Return the strings ascending, without repeats."""
+    return words[np.unique(sort_keys(words, norb), return_index=True)[1]]
+
+
 def _from_array(array: NDArray[Any], norb: int, name: str, locate: Locate) -> Words:
     kind = array.dtype.kind
     if array.ndim == 2 and array.shape[1] == 2 and kind == "u" and array.itemsize == 8:

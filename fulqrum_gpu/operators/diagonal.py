@@ -17,6 +17,7 @@ from fulqrum_gpu.tables.diagonal import (
     RowEnergies,
     column_energies,
     diagonal_block,
+    diagonal_row,
     keep_lowest,
     row_energies,
 )
@@ -56,7 +57,7 @@ class StoredDiagonal:
             self._on_host.append(Diagonal(*down.on_host, *across.on_host))
 
     def _recipes(self, rows: Stripe, columns: Stripe) -> tuple[Recipe[_Half], Recipe[_Half]]:
-        (alpha, beta), spins = self._storage.subspace.graphs, self._terms.spins
+        (alpha, beta), spins = self._terms.graphs, self._terms.spins
         coulomb = self._coulomb
         of_rows = Recipe(
             ("row energies", rows),
@@ -71,6 +72,12 @@ class StoredDiagonal:
     def blocks(self) -> list[tuple[Block, Diagonal, Rows]]:
         """This rank's blocks, each with its tables on the device."""
         return self._blocks
+
+    def entry(self, number: int, row: int, column: int) -> float:
+        """D at one place of the block with this number."""
+        entries = np.empty(column + 1)
+        diagonal_row(self._on_host[number], row, entries)
+        return float(entries[column])
 
     def divide(self, x: Array, out: Array, shift: float, least: float) -> None:
         """out = x / max(|D - shift|, least); `out` may be x."""

@@ -11,6 +11,7 @@ from fulqrum_gpu.devices.base import DOUBLE
 from fulqrum_gpu.log import log, size_text
 from fulqrum_gpu.model.memory import Room, note_set_up, set_up_reserve
 from fulqrum_gpu.model.orbsym import Labels
+from fulqrum_gpu.model.subspace import INSTEAD_OF_FULL_CI
 from fulqrum_gpu.operators.cost import Cost, Loads
 from fulqrum_gpu.operators.footprint import Footprint, Uses
 from fulqrum_gpu.parallel.distribution import Pattern
@@ -237,6 +238,8 @@ def _refusal(
         room = Room(machine.free_bytes, machine.host.limit)
     if on_host and machine.on_gpu:
         purpose = "of host memory to build the operator's tables"
+    if all(len(s) == math.comb(s.norb, s.nelec) for s in demand.subspace.strings):
+        advice += f"; {INSTEAD_OF_FULL_CI}"
     return DoesNotFit(
         f"{dimension:,} determinants{form} do not fit on {machine.ranks} rank(s): the fullest "
         f"needs {size_text(need)} ({need} bytes) {purpose}, and {size_text(room.free)} are "

@@ -14,6 +14,7 @@ from fulqrum_gpu.parallel.team import Team
 from fulqrum_gpu.spaces.subspace import Strings
 from fulqrum_gpu.spaces.tiling import Recipe, TableCache, Tiling
 from fulqrum_gpu.tables.elements import fold_reference
+from fulqrum_gpu.tables.graph import StringGraph
 from fulqrum_gpu.tables.mixed import Couplings, Items, MixedLayout, Tiles
 from fulqrum_gpu.tables.moves import Rows
 from fulqrum_gpu.tables.panels import Panels, build_panels
@@ -39,7 +40,7 @@ class HamiltonianTerms:
 
     `found` are the orbitals' labels under all the symmetry that the integrals have, by which zeros
     are skipped. They may tell more apart than the subspace's own. `workers` build the tables, if
-    not the runtime's.
+    not the runtime's. `graphs` are the subspace's, or those with further strings after its own.
     """
 
     def __init__(
@@ -48,6 +49,7 @@ class HamiltonianTerms:
         hamiltonian: MolecularHamiltonian,
         found: Labels,
         workers: Workers | None = None,
+        graphs: tuple[StringGraph, StringGraph] | None = None,
     ) -> None:
         self.tiling = tiling
         self.hamiltonian = hamiltonian
@@ -56,10 +58,10 @@ class HamiltonianTerms:
         self.tables = TableCache(tiling.runtime)
         self._numbers: dict[Hashable, float] = {}
         self._workers = workers or tiling.runtime.workers
-        self._graphs = alpha, beta = tiling.subspace.graphs
+        self.graphs = alpha, beta = graphs or tiling.subspace.graphs
         self.spins = fold_reference(hamiltonian, alpha.reference, beta.reference)
-        self._spins_alike = tiling.subspace.square and hamiltonian.restricted
-        self._irreps = [string_irreps(graph.occupations, found) for graph in self._graphs]
+        self._spins_alike = alpha is beta and hamiltonian.restricted
+        self._irreps = [string_irreps(graph.occupations, found) for graph in self.graphs]
         codes = class_codes(tiling.subspace.orbsym, found)
         self.mixed_layout = MixedLayout(hamiltonian, alpha, beta, codes, self.kernels.mixed_shape)
 
@@ -118,7 +120,7 @@ class HamiltonianTerms:
         """The table of one same-spin step."""
         spin = int(step.term == "beta" and not self._spins_alike)
         targets, sources = step.target.frame.rows, step.source.frame.rows
-        of_spin = self._graphs[spin], self.spins[spin], self._irreps[spin]
+        of_spin = self.graphs[spin], self.spins[spin], self._irreps[spin]
         workers, costs = self._workers, self.kernels.panel_costs
         return Recipe(
             ("panels", spin, targets, sources),

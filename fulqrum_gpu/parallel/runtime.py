@@ -38,6 +38,7 @@ class Runtime:
 
     def __init__(self, keywords: Keywords) -> None:
         comm = keywords.get("comm")
+        self.keywords = keywords
         self.seconds = Stopwatch()
         self.closed = False
         with interrupts.deferred(), ExitStack() as undo:

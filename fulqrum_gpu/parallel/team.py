@@ -19,6 +19,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fulqrum_gpu import interrupts
+from fulqrum_gpu.model.memory import NoHostRoom
 from fulqrum_gpu.parallel.job import guard_mpi_rank, lineage, shared_by
 from fulqrum_gpu.parallel.local import LocalComm
 
@@ -34,7 +35,15 @@ _FORKED = (
     "a forked process cannot take part in its parent's ranks: make this call in the parent, or "
     "load a saved result with comm=LocalComm()"
 )
-_KEPT_TYPES = (ValueError, TypeError, MemoryError, OSError, FloatingPointError, KeyboardInterrupt)
+_KEPT_TYPES = (
+    NoHostRoom,
+    ValueError,
+    TypeError,
+    MemoryError,
+    OSError,
+    FloatingPointError,
+    KeyboardInterrupt,
+)
 
 
 def wait(*requests: MPI.Request) -> None:

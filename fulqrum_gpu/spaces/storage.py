@@ -9,7 +9,7 @@ import numpy as np
 
 from fulqrum_gpu.devices.base import DOUBLE, Array
 from fulqrum_gpu.formats.states import Chunk
-from fulqrum_gpu.parallel.distribution import Distribution, Sign
+from fulqrum_gpu.parallel.distribution import Distribution, Pattern, Sign
 from fulqrum_gpu.parallel.program import Program
 from fulqrum_gpu.parallel.schedule import Term
 from fulqrum_gpu.parallel.windows import Factors
@@ -29,6 +29,8 @@ class Storage:
         sign: if given, C = sign C^T, and only half of it is held.
         inner: whether only the subspace's inner strings take part.
         short: whether the numbers are the device's short ones, with gaps that align the rows.
+        pattern: its blocks, where they lie on other strings than the subspace's. Only an operator's
+            output can be held so.
     """
 
     def __init__(
@@ -39,6 +41,7 @@ class Storage:
         *,
         inner: bool = False,
         short: bool = False,
+        pattern: Pattern | None = None,
     ) -> None:
         self.tiling = tiling
         self.runtime = tiling.runtime
@@ -48,7 +51,7 @@ class Storage:
         self.short = short
         self.dtype = self.runtime.short.dtype if short else DOUBLE
         self._inner = inner
-        pattern = tiling.subspace.pattern(irrep, sign, inner=inner)
+        pattern = pattern or tiling.subspace.pattern(irrep, sign, inner=inner)
         alignment = self.runtime.short.alignment if short else 1
         self.distribution = Distribution(pattern, tiling.layout.grid, alignment)
         self.share = self.distribution.share(self.runtime.team.rank)
@@ -88,7 +91,10 @@ class Storage:
 
     @cached_property
     def _addresses(self) -> Addresses:
-        return share_addresses(self.share, len(self.subspace.beta), len(self.subspace.alpha))
+        pattern = self.distribution.pattern
+        n_beta = max(len(self.subspace.beta), *(group.stop for group in pattern.row_groups))
+        n_alpha = max(len(self.subspace.alpha), *(group.stop for group in pattern.column_groups))
+        return share_addresses(self.share, n_beta, n_alpha)
 
     def places(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Where this rank stores the elements [rows, columns], given by position, or -1."""

@@ -94,7 +94,8 @@ def _packed(bits: np.ndarray, words: int) -> np.ndarray:
 
 
 @leaf
-def _hash(lo: int, hi: int) -> int:
+def hashed(lo: int, hi: int) -> int:
+    """Forty bits that depend on all of a string."""
     mixed = (lo ^ hi * 0x2545F4914F6CDD1D) * 0x5851F42D4C957F2D
     mixed = (mixed ^ (mixed >> 32 & 0xFFFFFFFF)) * 0x14057B7EF767814F
     return mixed >> 24 & 0xFFFFFFFFFF
@@ -143,7 +144,7 @@ def _shared_parents(by_code: _ByCode, code: int, room: int) -> np.ndarray:
     table, keys = np.zeros(slots, np.int32), np.empty(count, np.int64)
     step, kept = len(by_code.strings) << 14, 0
     for e in range(count):
-        slot = _hash(found[e, 0], found[e, 1]) & (slots - 1)
+        slot = hashed(found[e, 0], found[e, 1]) & (slots - 1)
         head = abs(table[slot]) - 1
         while head >= 0 and (found[head, 0] != found[e, 0] or found[head, 1] != found[e, 1]):
             slot = (slot + 1) & (slots - 1)
