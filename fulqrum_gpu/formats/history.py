@@ -19,6 +19,7 @@ class Step:
         pt2: for each root.
         rivals: the same for the further roots that were followed, as they might yet turn out lower.
         penalties: what each of all those pays for missing the spin target.
+        impurities: how far the <S^2> of each is from that of a pure spin.
     """
 
     n_alpha: int
@@ -27,6 +28,7 @@ class Step:
     pt2: list[SecondOrder]
     rivals: list[SecondOrder]
     penalties: list[float]
+    impurities: list[float]
 
 
 class _StepEntry(TypedDict):
@@ -36,6 +38,7 @@ class _StepEntry(TypedDict):
     pt2: list[dict[str, float]]
     rivals: list[dict[str, float]]
     penalties: list[float]
+    impurities: list[float]
 
 
 class History(NamedTuple):
@@ -64,6 +67,7 @@ class History(NamedTuple):
                 pt2=[SecondOrder(**sums) for sums in step["pt2"]],
                 rivals=[SecondOrder(**sums) for sums in step["rivals"]],
                 penalties=step["penalties"],
+                impurities=step["impurities"],
             )
             for step in cast(list[_StepEntry], entry["steps"])
         ]

@@ -16,7 +16,7 @@ _FIELDS = ("energy", "correction", "correction_error", "variance", "variance_err
 _SEPARATION = 1.4
 # What the sum can lack although its line looks flat, as a share of the last correction: with three
 # points, and with two, which show no curvature.
-_LEAST_SHARE, _LEAST_SHARE_OF_TWO = 0.1, 0.25
+_LEAST_SHARE, _LEAST_SHARE_OF_TWO = 0.07, 0.25
 _VARIANCE_SHARE = 0.25  # of the distance that a line in the variance spans
 
 

@@ -5,11 +5,12 @@ along its line. Inside it is the sum of C^2 |D - E|, which is the same for first
 """
 
 from collections.abc import Sequence
+from itertools import cycle
 from typing import NamedTuple
 
 import numpy as np
 
-from fulqrum_gpu.methods.perturbation import Perturbation
+from fulqrum_gpu.methods.perturbation import Neighbours, Perturbation
 from fulqrum_gpu.model.strings import as_string_set
 from fulqrum_gpu.model.words import Words, sort_keys, words_from_ints
 from fulqrum_gpu.spaces.subspace import Strings, Subspace
@@ -34,58 +35,71 @@ class Choice(NamedTuple):
     left: float
 
 
-class Candidates:
-    """All strings that a step has seen."""
+class _Offer(NamedTuple):
+    words: Words
+    worths: np.ndarray
+    held: bool = False  # whether the subspace has them
+    forced: bool = False
 
-    def __init__(
-        self,
-        subspace: Subspace,
-        roots: Sequence[Perturbation],
-        forced: Strings | None,
-        paired: bool,
-    ) -> None:
-        """`forced` strings are taken whatever their worth. With `paired`, one list serves both."""
+
+class Candidates:
+    """All strings that a step has seen. With `paired`, one list serves both spins."""
+
+    def __init__(self, subspace: Subspace, paired: bool) -> None:
         self._subspace = subspace
         self._missing = 0.0  # the worth of all outside strings, drawn or not
-        offers: list[list[tuple[Words, np.ndarray, bool]]] = [[], []]
-        for spin, strings in enumerate((subspace.alpha, subspace.beta)):
-            for root in roots:
-                weights, losses = root.inside.weights[spin], root.inside.losses[spin]
-                # A determinant whose diagonal is the energy is not worthless.
-                worths = losses + weights * (losses.sum() + abs(root.sums.correction) or 1.0)
-                offers[spin].append((strings.strings.words[strings.order], worths, True))
-                for words, probabilities, sums in root.neighbours[spin : spin + 1]:
-                    # Two levels repel each other by no more than their coupling.
-                    gains = np.minimum(sums[GAIN], np.sqrt(sums[SQUARES]))
-                    offers[spin].append((words, gains, False))
-                    self._missing += float(gains @ (1 / probabilities))
-                if root.intruder is not None:
-                    intruder = words_from_ints([(root.intruder.alpha, root.intruder.beta)[spin]])
-                    offers[spin].append((intruder, np.array([np.inf]), False))
-            if forced is not None:
-                offers[spin].append((forced[spin].words, np.full(len(forced[spin]), np.inf), False))
-        self._pools = [self._pool(each) for each in ([offers[0] + offers[1]] if paired else offers)]
+        self._offers: list[list[_Offer]] = [[]] if paired else [[], []]
 
-    def _pool(self, offers: list[tuple[Words, np.ndarray, bool]]) -> _Pool:
-        words = np.concatenate([words for words, _, _ in offers])
+    def add_root(self, root: Perturbation, partners: Sequence[Neighbours]) -> None:
+        """Its spin partners, if it has any, are together worth as much as its PT2."""
+        for spin, strings in enumerate((self._subspace.alpha, self._subspace.beta)):
+            weights, losses = root.inside.weights[spin], root.inside.losses[spin]
+            # A determinant whose diagonal is the energy is not worthless.
+            worths = losses + weights * (losses.sum() + abs(root.sums.correction) or 1.0)
+            self._offers[spin % len(self._offers)].append(
+                _Offer(strings.strings.words[strings.order], worths, True)
+            )
+        # Two levels repel each other by no more than their coupling.
+        gains = [np.minimum(sums[GAIN], np.sqrt(sums[SQUARES])) for _, _, sums in root.neighbours]
+        missing = self._add_outside(root.neighbours, gains)
+        squares = [each.sums[SQUARES] for each in partners]
+        if total := _total(partners, squares):
+            self._add_outside(partners, [each * missing / total for each in squares])
+        if root.intruder is not None:
+            self.force(
+                words_from_ints([root.intruder.alpha]), words_from_ints([root.intruder.beta])
+            )
+
+    def _add_outside(self, lists: Sequence[Neighbours], worths: list[np.ndarray]) -> float:
+        for offers, neighbours, of_list in zip(cycle(self._offers), lists, worths, strict=False):
+            offers.append(_Offer(neighbours.words, of_list))
+        self._missing += (total := _total(lists, worths))
+        return total
+
+    def force(self, alpha: Words, beta: Words) -> None:
+        """Rank these high, whatever they are worth."""
+        for offers, words in zip(cycle(self._offers), (alpha, beta), strict=False):
+            offers.append(_Offer(words, np.zeros(len(words)), forced=True))
+
+    def _pool(self, offers: list[_Offer]) -> _Pool:
+        words = np.concatenate([offer.words for offer in offers])
         keys = sort_keys(words, self._subspace.norb)
         _, first, index = np.unique(keys, return_index=True, return_inverse=True)
-        worths = np.concatenate([worths for _, worths, _ in offers])
-        inside = np.concatenate([np.full(len(words), held) for words, _, held in offers])
-        forced = np.isinf(worths)
-        summed = np.bincount(index, np.where(forced, 0.0, worths))
-        floor = _FORCED * summed.max() * (np.bincount(index, forced) > 0)
+        worths = np.bincount(index, np.concatenate([offer.worths for offer in offers]))
+        forced = np.concatenate([np.full(len(offer.words), offer.forced) for offer in offers])
+        merits = np.maximum(worths, _FORCED * worths.max() * (np.bincount(index, forced) > 0))
         # Without their last digits, so that strings of equal worth come in one order on any ranks.
-        merits = (np.maximum(summed, floor) / summed.max()).astype(np.float32) * summed.max()
+        merits = (merits / worths.max()).astype(np.float32) * worths.max()
         order = np.argsort(-merits, kind="stable")[: np.count_nonzero(merits)]
-        return _Pool(words[first[order]], summed[order], merits[order], float(worths[inside].sum()))
+        held = sum(float(offer.worths.sum()) for offer in offers if offer.held)
+        return _Pool(words[first[order]], worths[order], merits[order], held)
 
     def choose(self, share: float, least: int, most: int) -> Choice:
         """The fewest strings that leave this share of the correction.
 
         The longer list has from `least` to `most`, if there are so many.
         """
-        pools = self._pools
+        pools = list(map(self._pool, self._offers))
         merits = np.concatenate([pool.merits[:most] for pool in pools])
         order = np.argsort(-merits, kind="stable")
         owners = np.concatenate(
@@ -103,3 +117,9 @@ class Candidates:
         ]
         alpha, beta = lists[0], lists[0] if lists[0].same_as(lists[-1]) else lists[-1]
         return Choice((alpha, beta), float(left[last]) / self._missing if self._missing else 1.0)
+
+
+def _total(lists: Sequence[Neighbours], worths: list[np.ndarray]) -> float:
+    """The worth of all outside strings, from that of the drawn ones."""
+    pairs = zip(lists, worths, strict=True)
+    return sum(float(of_list @ (1 / drawn.probabilities)) for drawn, of_list in pairs)

@@ -16,6 +16,9 @@ from fulqrum_gpu.methods.extrapolation import Point, to_zero, used_points
 _SAFE_SHARE = 0.3
 _LEAST_STEPS = 2  # before a rival is given up: a small subspace can hide what a state lacks
 _SURE_POINTS = 3
+# A mixture of spins is no eigenstate, however small its PT2. It can lie as far from one as the root
+# of its variance; this share of that counts for each unit of impurity, up to one.
+_MIXTURE_SHARE = 0.25
 
 
 def _ranking(step: Step) -> np.ndarray:
@@ -47,8 +50,12 @@ class Outlook(NamedTuple):
         energies, uncertainties = np.transpose([to_zero(points) for points in used])
         sure = all(len(points) == _SURE_POINTS or not points[0].x for points in used[:nroots])
 
+        sums = [(each.correction, each.variance) for each in (*last.pt2, *last.rivals)]
+        corrections, variances = np.abs(np.transpose(sums))
+        mixing = _MIXTURE_SHARE * np.minimum(last.impurities, 1) * np.sqrt(variances)
+        uncertainties = np.maximum(uncertainties, mixing * (corrections > 0))
+
         levels = energies + last.penalties
-        corrections = np.abs([each.correction for each in (*last.pt2, *last.rivals)])
         margins = np.maximum(uncertainties, _SAFE_SHARE * corrections)
         close = levels - margins < (levels + margins)[:nroots].max() - accuracy
         close |= len(steps) < _LEAST_STEPS
