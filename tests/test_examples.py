@@ -31,6 +31,15 @@ def test_sqd_loop_on_n2(mpirun):
     assert found["occupancy difference"] < 1e-5
 
 
+def test_from_samples_to_an_extrapolated_energy(mpirun):
+    pytest.importorskip("qiskit_addon_sqd")
+    found = numbers(mpirun(0, EXAMPLES / "sqd_to_full_ci.py", env={"OMP_NUM_THREADS": "1"}))
+    full_ci = -109.10336546  # of this active space; PySCF's operator gives the same
+    assert full_ci < found["extended SQD"] < found["SQD"]
+    assert abs(found["SQD + PT2"] - full_ci) < found["SQD"] - full_ci
+    assert abs(found["extrapolated"] - full_ci) < 2 * found["uncertainty"] < 2e-3
+
+
 def test_casscf(mpirun):
     pytest.importorskip("pyscf")
     done = mpirun(0, EXAMPLES / "casscf.py", env={"OMP_NUM_THREADS": "1"})
@@ -52,3 +61,12 @@ def test_the_python_blocks_of_a_page(page, folder, monkeypatch):
     assert names["result"].converged
     assert names["result"].energies[0] == pytest.approx(expected, abs=1e-8)
     assert "eigsh" not in text or names["values"][0] == pytest.approx(expected, abs=1e-7)
+
+
+def test_the_python_block_on_selected_ci(monkeypatch):
+    text, names = (EXAMPLES.parent / "docs/selected-ci.md").read_text(), {}
+    monkeypatch.chdir(EXAMPLES / "water")
+    exec(re.search(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL)[1], names)
+    full_ci = -76.12087435  # PySCF's
+    assert abs(names["run"].energies[0] - full_ci) < 2 * names["run"].uncertainties[0] < 2e-3
+    assert abs(names["energy"] - full_ci) < 2 * names["uncertainty"] < 0.02

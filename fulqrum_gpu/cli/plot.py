@@ -10,7 +10,6 @@ import numpy as np
 
 from fulqrum_gpu.api.selected_ci import Run
 from fulqrum_gpu.formats.atomic import atomic_file
-from fulqrum_gpu.methods.extrapolation import used_points
 from fulqrum_gpu.methods.outlook import points_of
 from fulqrum_gpu.methods.progress import Step
 
@@ -58,7 +57,7 @@ def draw_extrapolation(path: str, run: Run, occupancies: tuple[np.ndarray, np.nd
         for root, (energy, uncertainty) in enumerate(
             zip(run.energies, run.uncertainties, strict=True)
         ):
-            used = used_points([point.sums for point in points_of(run.steps, root)], "pt2")
+            used = points_of(run.steps, root)
             x, y, errors = 1e3 * np.array([(-p.x, p.y - energy, p.x_error) for p in used]).T
             label = f"root {root}: {energy:.7f} ± {uncertainty:.1e}"
             colour = axes.errorbar(x, y, errors, fmt="o", label=label)[0].get_color()

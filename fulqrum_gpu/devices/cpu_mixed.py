@@ -66,7 +66,10 @@ def _list_links(tiles: Tiles, first: int, last: int, bundle: int) -> tuple[np.nd
     """
     spans = tiles.spans[:, first:last]
     starts = np.empty((len(spans), (last - first) * TILE // _SIDE + 1), np.int64)
-    links, n = np.zeros(4 * TILE * spans[:, :, 1].sum(), np.int64), 0
+    total = 0
+    for steps in spans[:, :, 1].flat:  # numba's `sum` would make every run import SciPy's BLAS
+        total += steps
+    links, n = np.zeros(4 * TILE * total, np.int64), 0
     for the_pass in range(len(spans)):
         for string in range(0, (last - first) * TILE, _SIDE):
             quad, steps = spans[the_pass, string // TILE, 0], spans[the_pass, string // TILE, 1]

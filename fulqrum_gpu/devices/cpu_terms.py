@@ -93,7 +93,9 @@ def same_spin(
     stride = _strip_width(stop - start, fragments)
     strip = aligned_zeros(heights[0] * stride, fragments)
     sums = aligned_zeros(heights[1] * stride, fragments)
-    most = heads[:, 1].max()
+    most = 0
+    for width in heads[:, 1]:  # numba's `max` would make every run import SciPy's BLAS
+        most = max(most, width)
     source_at, factor_at = np.empty(most, np.int64), np.empty(most, np.int64)
     for left in range(start, stop, stride):
         width = min(stride, stop - left)

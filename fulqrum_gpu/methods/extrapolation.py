@@ -81,7 +81,9 @@ def extrapolate(points: Iterable[SecondOrder], against: str = "pt2") -> Extrapol
 
 def used_points(sums: Sequence[SecondOrder], against: str) -> list[Point]:
     """The nearest to zero, and up to two more, each well beyond the one before."""
-    nearest, *others = sorted((Point.of(each, against) for each in sums), key=lambda p: abs(p.x))
+    nearest, *others = sorted(
+        (Point.of(each, against) for each in sums), key=lambda p: (abs(p.x), p.y)
+    )
     chosen = [nearest]
     for point in others if nearest.x else ():
         if abs(point.x) >= _SEPARATION * abs(chosen[-1].x):

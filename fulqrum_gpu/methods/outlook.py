@@ -27,10 +27,15 @@ def _ranking(step: Step) -> np.ndarray:
 
 
 def points_of(steps: Sequence[Step], root: int) -> list[Point]:
-    """One for each step that had the last step's root."""
+    """Those from which a root of the last step is extrapolated, beginning with that step's.
+
+    An earlier one with a smaller correction had not yet found the state.
+    """
     rank = int(np.argsort(_ranking(steps[-1]))[root])
     having = (step for step in steps if rank < len(step.penalties))
-    return [Point.of([*step.pt2, *step.rivals][_ranking(step)[rank]], "pt2") for step in having]
+    *earlier, last = ([*step.pt2, *step.rivals][_ranking(step)[rank]] for step in having)
+    further = [sums for sums in earlier if abs(sums.correction) > abs(last.correction)]
+    return used_points([last, *further], "pt2")
 
 
 class Outlook(NamedTuple):
@@ -45,8 +50,7 @@ class Outlook(NamedTuple):
     def of(cls, steps: Sequence[Step], accuracy: float) -> "Outlook":
         """A rival matters if it can end below the highest root by more than `accuracy`."""
         last, nroots = steps[-1], len(steps[-1].pt2)
-        every = (points_of(steps, root) for root in range(len(last.penalties)))
-        used = [used_points([point.sums for point in points], "pt2") for points in every]
+        used = [points_of(steps, root) for root in range(len(last.penalties))]
         energies, uncertainties = np.transpose([to_zero(points) for points in used])
         sure = all(len(points) == _SURE_POINTS or not points[0].x for points in used[:nroots])
 

@@ -1,5 +1,7 @@
 """The strings a few excitations from given ones."""
 
+import math
+
 import numpy as np
 
 from fulqrum_gpu.model.checks import require_count
@@ -23,6 +25,9 @@ def extend_strings(strings: object, norb: int, *, rank: int = 1) -> np.ndarray:
     # the parents forms far fewer repeats than exciting each string would.
     by_holes = 2 * given.nelec > given.norb
     steps = min(rank, given.nelec, given.norb - given.nelec)
+    empty = given.norb - given.nelec
+    # What one string alone would give.
+    _require_few(sum(math.comb(given.nelec, k) * math.comb(empty, k) for k in range(steps + 1)))
     every, newest = given.words, given.words
     for _ in range(steps):
         parents = _flipped(newest, given.norb, occupied=not by_holes)
@@ -36,16 +41,20 @@ def extend_strings(strings: object, norb: int, *, rank: int = 1) -> np.ndarray:
     return StringSet(every, given.norb, given.nelec).to_ints()
 
 
+def _require_few(formed: int) -> None:
+    if formed > MAX_FORMED:
+        raise ValueError(
+            f"the extension would form {formed:.3g} strings or more, repeats included, and the "
+            f"limit is {MAX_FORMED:.3g}; extend fewer strings, or by a lower rank"
+        )
+    require_host_bytes(_WORKING_BYTES * formed, "the extended strings")
+
+
 def _flipped(words: Words, norb: int, *, occupied: bool) -> Words:
     """The distinct strings that have one occupied orbital emptied, or one empty orbital filled."""
     bits = words_from_ints([1 << p for p in range(norb)])
     held = int(np.bitwise_count(words[0]).sum())
     formed = len(words) * (held if occupied else norb - held)
-    if formed > MAX_FORMED:
-        raise ValueError(
-            f"the extension would form {formed:.3g} strings, repeats included, and the limit is "
-            f"{MAX_FORMED:.3g}; extend fewer strings, or by a lower rank"
-        )
-    require_host_bytes(_WORKING_BYTES * formed, "the extended strings")
+    _require_few(formed)
     parts = [words[(words & bit).any(axis=1) == occupied] ^ bit for bit in bits]
     return distinct_words(np.concatenate(parts), norb)

@@ -50,7 +50,9 @@ def short_tiles(tiles: Tiles) -> ShortTiles:
 def _deal(tiles: Tiles, short: ShortTiles) -> None:
     """Each label takes the next eight in which its bank is free; the rest fill the last gaps."""
     firsts = short.firsts
-    most = 16 * np.diff(firsts).max() if len(firsts) > 1 else 0
+    most = 0
+    for group in range(len(firsts) - 1):  # numba's `max` would make every run import SciPy's BLAS
+        most = max(most, 16 * (firsts[group + 1] - firsts[group]))
     seats, waiting = np.empty(most, np.int64), np.empty(most, np.int64)
     for group in range(len(firsts) - 1):
         first, size = int64(firsts[group]), 16 * (firsts[group + 1] - firsts[group])

@@ -7,7 +7,7 @@ import numpy as np
 from checks import check, check_labelled_roots
 from reference import molecule_like, on_ranks, random_problem, solved, symmetric
 
-from fulqrum_gpu import GpuConfig, LocalComm, solve
+from fulqrum_gpu import GpuConfig, LocalComm, pt2, solve
 from fulqrum_gpu.methods import pspace
 from fulqrum_gpu.model.generate import generated_problem
 
@@ -33,6 +33,12 @@ closed = symmetric(1, 7, (3, 3), (34, 34), alike=True)[0]
 options = {"nroots": 3, "solver": "davidson", "device": "gpu"}
 for ranks in (1,) if "racecheck" in sys.argv else (1, 4):
     on_ranks(ranks, lambda comm: check_labelled_roots(closed, comm, **options))
+
+# PT2, packed and plain, with intruders.
+few = closed.alpha[::3]
+for beta in (few, closed.alpha[1::4]):
+    with solve(closed.hamiltonian(), few, beta, comm=LocalComm(), **options) as result:
+        assert all(pt2(closed.hamiltonian(), result, root=root).variance > 0 for root in range(3))
 
 # Cheap products: packed and plain, with both spin penalties, and in both variants of the kernel.
 options = {"tol": 1e-2, "precision": "mixed", "device": "gpu"}
