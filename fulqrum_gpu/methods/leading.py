@@ -7,18 +7,21 @@ and then outward from the lowest that it has met. A determinant is a vector of 2
 import heapq
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from fulqrum_gpu.methods.mean_field import heaviest_strings, lowest_mean_field
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.model.orbsym import Labels
+from fulqrum_gpu.tables.workers import Workers
 
 _RANDOM_STARTS = 8
 _VISITS, _MOST_VISITS = 100, 5000
 _MOVES = 12  # the best of a determinant's, that are followed beside the best of each symmetry
 _MOST_PARTNERS = 252  # all of ten open shells
+_MEAN_FIELD_STRINGS = 100  # of each spin
 _RIVAL_SPINS = 4  # a higher spin is searched while it has one of so many lowest determinants
 
 
@@ -133,38 +136,91 @@ def _low_determinants(hamiltonian: MolecularHamiltonian, wanted: Wanted) -> list
     return found
 
 
-def _partners(determinant: Determinant, n_alpha: int) -> Iterator[tuple[int, int]]:
-    """Those with its orbitals' occupations and `n_alpha` alpha electrons, nearest first."""
-    _, alpha, beta, _ = determinant
-    closed, single = alpha & beta, alpha ^ beta
+def _configuration(alpha: int, beta: int) -> tuple[int, int]:
+    """The doubly and the singly occupied orbitals."""
+    return alpha & beta, alpha ^ beta
+
+
+def _partners(alpha: int, beta: int, n_alpha: int) -> Iterator[tuple[int, int]]:
+    """Determinants with the same occupations and `n_alpha` alpha electrons, nearest first."""
+    closed, single = _configuration(alpha, beta)
     bits = [1 << p for p in range(single.bit_length()) if single >> p & 1]
     bits.sort(key=lambda bit: not bit & alpha)
     for chosen in itertools.combinations(bits, n_alpha - closed.bit_count()):
         yield closed | sum(chosen), closed | single ^ sum(chosen)
 
 
-def starting_strings(
-    hamiltonian: MolecularHamiltonian, wanted: Wanted, size: int, most: float, *, paired: bool
-) -> tuple[list[int], list[int]]:
-    """About `size` alpha and beta strings, and at most `most`; one list twice if `paired`.
+class _Lists:
+    """Strings in the order of their coming, up to `most` a spin."""
 
-    The lowest determinants come first, with their spin partners, then the lowest of every irrep.
+    def __init__(self, most: int, paired: bool) -> None:
+        self._most = most
+        self.alpha: dict[int, None] = {}
+        self.beta = self.alpha if paired else {}
+
+    def __len__(self) -> int:
+        return max(len(self.alpha), len(self.beta))
+
+    def add(self, determinants: Iterable[tuple[int, int]]) -> None:
+        for a, b in determinants:
+            new_alpha = (
+                len({a, b} - self.alpha.keys()) if self.alpha is self.beta else a not in self.alpha
+            )
+            if (
+                max(len(self.alpha) + new_alpha, len(self.beta) + (b not in self.beta))
+                <= self._most
+            ):
+                self.alpha[a] = self.beta[b] = None
+
+
+def starting_strings(
+    hamiltonian: MolecularHamiltonian,
+    wanted: Wanted,
+    size: int,
+    most: int,
+    paired: bool,
+    workers: Workers,
+) -> tuple[list[int], list[int]]:
+    """About `size` alpha and beta strings or more, and at most `most`; one list twice if `paired`.
+
+    The lowest determinants come with their spin partners, and the lowest of every irrep. Where the
+    orbitals are far from a mean field's, its heaviest strings join them. If it leads to another
+    configuration, that one takes the partners.
     """
-    found = _low_determinants(hamiltonian, wanted)
+    found, lists = _low_determinants(hamiltonian, wanted), _Lists(most, paired)
+    if not found:
+        return [], []
+
+    def partners(alpha: int, beta: int, count: int) -> Iterable[tuple[int, int]]:
+        if not hamiltonian.restricted:
+            return [(alpha, beta)]
+        return itertools.islice(_partners(alpha, beta, wanted.nelec[0]), count)
+
+    lowest = next(iter(partners(found[0].alpha, found[0].beta, 1)))
+    field = lowest_mean_field(hamiltonian, *lowest, workers)
+    leading = lowest if field is None else _fitting(*field.leading()[1:], wanted) or lowest
+    overruled = _configuration(*leading) != _configuration(*lowest)
+    lists.add([leading])
+    if field is not None:
+        heavy = (
+            heaviest_strings(each, max(1, min(_MEAN_FIELD_STRINGS, most // 4)))
+            for each in field.orbitals
+        )
+        alphas, betas = ([string for _, string in each] for each in heavy)
+        lists.add((a, leading[1]) for a in alphas)
+        lists.add((leading[0], b) for b in betas)
+    lists.add(partners(*leading, _MOST_PARTNERS))
     of_irreps = {determinant.irrep: determinant for determinant in reversed(found)}
-    needed = [*found[: 2 * wanted.roots], *sorted(of_irreps.values())]
-    alpha: dict[int, None] = {}
-    beta = alpha if paired else {}
-    for number, determinant in enumerate([*needed, *found]):
-        room = size - max(len(alpha), len(beta))
-        if room <= 0 and number >= len(needed):
-            break
-        partners: Iterator[tuple[int, int]] = iter([determinant[1:3]])
-        if hamiltonian.restricted:
-            count = _MOST_PARTNERS if number == 0 else max(room, size // 4, 1)
-            partners = itertools.islice(_partners(determinant, wanted.nelec[0]), count)
-        for a, b in partners:
-            added = len({a, b} - alpha.keys()) if paired else a not in alpha
-            if len(alpha) + added <= most and len(beta) + (b not in beta) <= most:
-                alpha[a] = beta[b] = None
-    return list(alpha), list(beta)
+    for _, alpha, beta, _ in (*found[: 2 * wanted.roots], *sorted(of_irreps.values())):
+        lists.add(partners(alpha, beta, 1 if overruled else max(size - len(lists), size // 4, 1)))
+    for _, alpha, beta, _ in found:
+        lists.add(partners(alpha, beta, max(0, size - len(lists))) if len(lists) < size else ())
+    return list(lists.alpha), list(lists.beta)
+
+
+def _fitting(alpha: int, beta: int, wanted: Wanted) -> tuple[int, int] | None:
+    """The determinant, if it has the irrep and the open shells that the states need."""
+    single = [p for p in range(len(wanted.orbsym)) if (alpha ^ beta) >> p & 1]
+    spin, irrep = len(single) / 2, int(np.bitwise_xor.reduce(wanted.orbsym[single]))
+    fits = wanted.irrep in (None, irrep) and spin * (spin + 1) >= (wanted.spin_sq or 0) - 1e-6
+    return (alpha, beta) if fits else None

@@ -22,6 +22,7 @@ from fulqrum_gpu.model.strings import StringSet, as_string_set, union
 from fulqrum_gpu.model.subspace import resolve_strings
 from fulqrum_gpu.parallel.runtime import Runtime
 from fulqrum_gpu.spaces.subspace import Strings, Subspace
+from fulqrum_gpu.tables.workers import limiting_blas
 
 START_STRINGS = 48
 #: Further roots that are followed at first. A small subspace can put states in the wrong order.
@@ -83,9 +84,9 @@ def open_selection(
     paired, roots = hamiltonian.restricted and nelec[0] == nelec[1], settings.nroots + RIVALS
     wanted = Wanted(nelec, symmetry.orbsym, symmetry.irrep, settings.spin_sq, roots)
     size = min(START_STRINGS, most // 8)
-    lists = team.broadcast(
-        None if team.rank else starting_strings(hamiltonian, wanted, size, most, paired=paired)
-    )
+    with limiting_blas(1):
+        start = hamiltonian, wanted, size, most, paired, runtime.workers
+        lists = team.broadcast(None if team.rank else starting_strings(*start))
     if not lists[0]:
         raise ValueError(_none_found(symmetry.named(symmetry.irrep or 0), symmetry.orbsym, most))
     own = _as_strings(as_string_set(lists[0], norb), as_string_set(lists[1], norb))
