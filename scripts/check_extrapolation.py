@@ -34,6 +34,14 @@ def molecule(
     return fq.MolecularHamiltonian(h1, eri, constant, nelec=nelec)
 
 
+def atomic(atoms: str, charge: int = 0) -> fq.MolecularHamiltonian:
+    """All of a minimal basis, in orthogonalised atomic orbitals."""
+    mol = gto.M(atom=atoms, basis="sto-3g", charge=charge, spin=charge % 2, verbose=0)
+    orbitals = lo.orth_ao(mol, "lowdin")
+    h1, eri = orbitals.T @ scf.hf.get_hcore(mol) @ orbitals, ao2mo.kernel(mol, orbitals)
+    return fq.MolecularHamiltonian(h1, eri, mol.energy_nuc(), nelec=mol.nelec)
+
+
 def chain(count: int, spacing: float) -> str:
     return "; ".join(f"H 0 0 {spacing * k}" for k in range(count))
 
@@ -54,6 +62,9 @@ def diatomic(first: str, second: str, distance: float) -> str:
 WATER = "O 0 0 0; H 0 1.51 1.17; H 0 -1.51 1.17"
 OZONE = "O 0 0 0; O 0 1.09 0.67; O 0 -1.09 0.67"
 METHYLENE = "C 0 0 0; H 0 0.95 0.5; H 0 -0.95 0.5"
+ACETYLENE = "H 0 0 -1.66; C 0 0 -0.6; C 0 0 0.6; H 0 0 1.66"
+FORMALDEHYDE = "C 0 0 0; O 0 0 1.2; H 0 0.94 -0.58; H 0 -0.94 -0.58"
+DIMERS = "; ".join(f"H {10 * k} 0 0; H {10 * k} 0 {0.7 + 0.1 * k}" for k in range(6))
 #: How to make each Hamiltonian, and the arguments of its solves.
 CASES = {
     "C2": (lambda: molecule(diatomic("C", "C", 1.25), "6-31g", 16, (4, 4)), {}),
@@ -82,6 +93,9 @@ CASES = {
     "ozone, triplet": (lambda: molecule(OZONE, "6-31g", 12, (6, 6)), {"spin_sq": 2}),
     "H12": (lambda: molecule(chain(12, 1.5), "sto-3g", 12, (6, 6)), {}),
     "H12, localised": (lambda: molecule(chain(12, 2.0), "sto-3g", 12, (6, 6), local=True), {}),
+    "C2H2, atomic, 2 roots": (lambda: atomic(ACETYLENE), {"nroots": 2}),
+    "CH2O, atomic, 3 roots": (lambda: atomic(FORMALDEHYDE), {"nroots": 3}),
+    "six H2 apart, 5+, doublet": (lambda: atomic(DIMERS, 5), {"spin_sq": 0.75}),
     "Hubbard, doped": (lambda: hubbard(12, 0.8, (5, 4)), {}),
 }
 

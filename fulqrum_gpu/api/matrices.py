@@ -47,7 +47,8 @@ class MatrixState:
 
     def __init__(self, state: object, hamiltonian: MolecularHamiltonian) -> None:
         if not all(hasattr(state, name) for name in _MEMBERS):
-            hint = "; pass its sci_state" if hasattr(state, "sci_state") else ""
+            held = (name for name in ("sci_state", "result") if hasattr(state, name))
+            hint = "".join(f"; pass its {name}" for name in held)
             raise ValueError(
                 "state must be a result of solve or load_result, or have amplitudes, ci_strs_a and "
                 f"ci_strs_b; got a {type(state).__name__}{hint}"
@@ -62,6 +63,8 @@ class MatrixState:
             )
         hamiltonian.check_electrons(alpha.nelec, beta.nelec)
         self.strings = alpha, alpha if alpha.same_as(beta) else beta
+        if np.iscomplexobj(given.amplitudes) and np.imag(given.amplitudes).any():
+            raise ValueError("the state's amplitudes are complex; only real ones are supported")
         self._matrix = real_array(given.amplitudes, "the state's matrix of amplitudes")
         if self._matrix.shape != (len(alpha), len(beta)):
             raise ValueError(

@@ -19,6 +19,8 @@ from fulqrum_gpu.model.second_order import SecondOrder
 from fulqrum_gpu.operators.terms import require_same_problem
 from fulqrum_gpu.parallel.options import Keywords, check_options
 from fulqrum_gpu.parallel.runtime import Runtime
+from fulqrum_gpu.parallel.team import Team
+from fulqrum_gpu.parallel.world import world
 from fulqrum_gpu.spaces.state import State
 
 
@@ -47,6 +49,7 @@ def pt2(
             and device, unless these name others.
     """
     with interrupts.deferred(), ExitStack() as stack:
+        _require_alike(state, operator_options)
         if isinstance(state, Result):
             stack.enter_context(state._runtime.active())
             runtime = state._runtime
@@ -73,6 +76,18 @@ def pt2(
         text = intruder_warning(found.intruder, integrals.norb, root)
         warnings.warn(text, RuntimeWarning, stacklevel=2)
     return found.sums
+
+
+def _require_alike(state: object, keywords: Keywords) -> None:
+    """Collective. A result brings its own team, in which ranks without one would never arrive."""
+    runtime = state._runtime if isinstance(state, Result) else None
+    comm = keywords.get("comm")
+    if comm is None:
+        comm = runtime.comm if runtime else world()
+    with closing(Team(comm)) as team, team.together():
+        if runtime and runtime.closed:
+            raise ValueError("the result has been closed, so its vectors are gone")
+        team.require_same({"kinds of state": "a result" if runtime else "no result"})
 
 
 def _serves(runtime: Runtime, keywords: Keywords) -> bool:

@@ -146,12 +146,14 @@ def select_on_new_runtime(
                 folders.enter_context(writing(team, folder))
                 guess = guess if team.broadcast(holds_nothing(folder)) else None
             start = opened_guess(team, guess, folders)
-            opening = open_selection(runtime, integrals, given, settings, start, aim.most)
+            opening = open_selection(
+                runtime, integrals, given, settings, start, aim.accuracy, aim.most
+            )
             if folder is not None:
                 opening = resumed(runtime, integrals, opening, folder)
             report = report if team.rank == 0 else lambda *_: None
             selected = Selection(runtime, integrals, opening, aim, folder, report).run()
-            warn_of_misses(selected.solution, settings)
+            warn_of_misses(selected.solution, opening.settings)
             _warn_of_shortfalls(selected, aim, integrals.norb)
     return Run(selected)
 

@@ -11,6 +11,7 @@ from fulqrum_gpu.api.selected_ci import Run
 from fulqrum_gpu.formats.history import Step
 from fulqrum_gpu.formats.states import json_numbers
 from fulqrum_gpu.methods.outlook import Outlook
+from fulqrum_gpu.methods.selection import Aim
 from fulqrum_gpu.model.second_order import SecondOrder
 
 _ERROR, _ACCURACY = 1e-4, 1e-3
@@ -45,15 +46,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--pt2", type=_hartree, nargs="?", const=_ERROR, metavar="ERROR", help=text)
     add("--select", action="store_true", help="grow the strings, and extrapolate to full CI")
     text = f"the uncertainty at which --select stops (default: {_ACCURACY:g})"
-    add("--accuracy", type=_hartree, metavar="E", help=text)
-    add("--seed", type=_seed, default=0, metavar="N", help="of the sampling in PT2 (default: 0)")
+    add("--accuracy", type=float, metavar="E", help=text)
+    add("--seed", type=_seed, metavar="N", help="of the sampling in PT2 (default: 0)")
 
 
-def accuracy(args: argparse.Namespace) -> float:
-    """That of --select."""
+def aim_from(args: argparse.Namespace) -> Aim:
+    """Of --select; its seed is also that of --pt2."""
+    if args.seed is not None and not args.select and args.pt2 is None:
+        raise ValueError("--seed applies only to --pt2 and --select")
     if args.accuracy is not None and not args.select:
         raise ValueError("--accuracy applies only to --select; --pt2 takes its own error")
-    return _ACCURACY if args.accuracy is None else args.accuracy
+    accuracy = _ACCURACY if args.accuracy is None else args.accuracy
+    return Aim(accuracy, args.max_strings, args.seed or 0)
 
 
 def say(text: str) -> None:

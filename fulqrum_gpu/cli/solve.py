@@ -17,7 +17,6 @@ from fulqrum_gpu.cli import beyond, inputs, outputs
 from fulqrum_gpu.formats.states import as_folder, json_numbers
 from fulqrum_gpu.methods.progress import catching_signals
 from fulqrum_gpu.methods.saving import writing
-from fulqrum_gpu.methods.selection import Aim
 from fulqrum_gpu.methods.settings import SOLVERS, Irrep, Settings
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.parallel.team import Communicator, Team
@@ -89,7 +88,7 @@ def _run(args: argparse.Namespace, comm: Communicator, team: Team, signals: set[
 def _solve(
     args: argparse.Namespace, comm: Communicator, team: Team
 ) -> tuple[MolecularHamiltonian, Result, beyond.Beyond]:
-    aim = Aim(beyond.accuracy(args), args.max_strings, args.seed)
+    aim = beyond.aim_from(args)
     keywords, paths = inputs.operator_options(args, comm), (args.guess, args.checkpoint)
     if not args.select:
         hamiltonian, strings = inputs.read_problem(args, team)
@@ -125,7 +124,7 @@ def _correct(
     found: beyond.Beyond,
 ) -> Exception | None:
     """Add each root's PT2 to `found`, or give what prevents it."""
-    roots, options = range(len(result.energies)), {"error": args.pt2, "seed": args.seed}
+    roots, options = range(len(result.energies)), {"error": args.pt2, "seed": args.seed or 0}
     try:
         found.pt2 = [pt2(hamiltonian, result, root=root, **options) for root in roots]
     except (ValueError, MemoryError) as error:

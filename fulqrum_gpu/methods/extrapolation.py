@@ -59,9 +59,10 @@ def extrapolate(points: Iterable[SecondOrder], against: str = "pt2") -> Extrapol
     for number, sums in enumerate(given):
         values = [getattr(sums, name, None) for name in _FIELDS]
         if not all(isinstance(value, Real) and math.isfinite(value) for value in values):
+            hint = "; pass each step's pt2[root]" if hasattr(sums, "pt2") else ""
             raise ValueError(
                 f"extrapolate takes results of pt2, with finite {', '.join(_FIELDS)}; "
-                f"point {number} is {sums!r:.200}"
+                f"point {number} is {sums!r:.100}{hint}"
             )
     if len(given) < 2:
         raise ValueError(

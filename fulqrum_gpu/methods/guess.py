@@ -92,9 +92,14 @@ def open_checkpoint(team: Team, folder: Path, problem: Problem) -> Guess | None:
     differences = guess.differences(problem)
     if guess.nroots != problem.settings.nroots:
         differences.append("number of roots")
+    require_no_differences(folder, differences)
+    return guess
+
+
+def require_no_differences(folder: Path, differences: list[str]) -> None:
+    """Refuse a checkpoint of another problem."""
     if differences:
         raise ValueError(
             f"the checkpoint {folder} belongs to another problem: it differs in its "
             f"{' and '.join(differences)}. Choose another path, or start from it as a guess"
         )
-    return guess

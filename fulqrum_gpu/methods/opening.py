@@ -10,7 +10,7 @@ import numpy as np
 from fulqrum_gpu.formats.generations import holds_nothing
 from fulqrum_gpu.formats.history import History
 from fulqrum_gpu.log import log
-from fulqrum_gpu.methods.guess import Guess
+from fulqrum_gpu.methods.guess import Guess, require_no_differences
 from fulqrum_gpu.methods.leading import Wanted, starting_strings
 from fulqrum_gpu.methods.penalty import Penalty
 from fulqrum_gpu.methods.problem import pose
@@ -27,6 +27,7 @@ from fulqrum_gpu.tables.workers import limiting_blas
 START_STRINGS = 48
 #: Further roots that are followed at first. A small subspace can put states in the wrong order.
 RIVALS = 3
+_RESIDUAL = 0.01  # times the root of the accuracy: the largest residual norm that cannot harm it
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Opening:
     """The first step to be made, and what holds for all.
 
     Attributes:
-        settings: with the labels fixed if an irrep is asked for.
+        settings: with a tolerance that suits the accuracy, and fixed labels if they name an irrep.
         paired: whether one list of strings serves both spins.
         own: its own start, where that is still to join given strings.
         roots: with the rivals.
@@ -57,6 +58,7 @@ def open_selection(
     given: Strings | None,
     settings: Settings,
     guess: Guess | None,
+    accuracy: float,
     most: int,
 ) -> Opening:
     """Collective. `most` limits the strings of a spin."""
@@ -71,6 +73,7 @@ def open_selection(
         )
     norb, team = hamiltonian.norb, runtime.team
     settings.check(math.comb(norb, nelec[0]) * math.comb(norb, nelec[1]))
+    settings = replace(settings, tol=min(settings.tol, _RESIDUAL * math.sqrt(accuracy)))
     penalty = None
     if settings.spin_sq is not None:
         penalty = Penalty.checked(settings.spin_sq, settings.spin_shift, hamiltonian, nelec)
@@ -142,11 +145,7 @@ def resumed(
         differences.append("number of roots")
     if history.start != opening.history.start:
         differences.append("starting strings")
-    if differences:
-        raise ValueError(
-            f"the checkpoint {folder} belongs to another problem: it differs in its "
-            f"{' and '.join(differences)}. Choose another path, or start from it as a guess"
-        )
+    require_no_differences(folder, differences)
     if team.rank == 0:
         log.info("resuming from %s, at step %d", folder, len(history.steps))
     own = opening.own if len(history.steps) == 1 else None

@@ -11,11 +11,13 @@ import numpy as np
 
 from fulqrum_gpu.formats.history import Step
 from fulqrum_gpu.methods.extrapolation import Point, to_zero, used_points
+from fulqrum_gpu.methods.spin_partners import MIXED
 
 #: A lead in E + PT2 of this share of both corrections is not lost again.
 _SAFE_SHARE = 0.3
 _LEAST_STEPS = 2  # before a rival is given up: a small subspace can hide what a state lacks
 _SURE_POINTS = 3
+_GAP = 0.1  # hartree: a residual norm r leaves an energy uncertain by about r^2 over this
 # A mixture of spins is no eigenstate, however small its PT2. It can lie as far from one as the root
 # of its variance; this share of that counts for each unit of impurity, up to one.
 _MIXTURE_SHARE = 0.25
@@ -47,8 +49,11 @@ class Outlook(NamedTuple):
     followed: int  # the roots that the next step needs, with the rivals that are left
 
     @classmethod
-    def of(cls, steps: Sequence[Step], accuracy: float) -> "Outlook":
-        """A rival matters if it can end below the highest root by more than `accuracy`."""
+    def of(cls, steps: Sequence[Step], accuracy: float, tol: float = 0.0) -> "Outlook":
+        """A rival matters if it can end below the highest root by more than `accuracy`.
+
+        `tol` is the residual norm of the last solve.
+        """
         last, nroots = steps[-1], len(steps[-1].pt2)
         used = [points_of(steps, root) for root in range(len(last.penalties))]
         energies, uncertainties = np.transpose([to_zero(points) for points in used])
@@ -57,10 +62,11 @@ class Outlook(NamedTuple):
         sums = [(each.correction, each.variance) for each in (*last.pt2, *last.rivals)]
         corrections, variances = np.abs(np.transpose(sums))
         mixing = _MIXTURE_SHARE * np.minimum(last.impurities, 1) * np.sqrt(variances)
-        uncertainties = np.maximum(uncertainties, mixing * (corrections > 0))
+        uncertainties = np.maximum(uncertainties, mixing * (corrections > 0)).clip(tol**2 / _GAP)
 
         levels = energies + last.penalties
         margins = np.maximum(uncertainties, _SAFE_SHARE * corrections)
+        margins += np.abs(last.penalties) * (np.array(last.impurities) > MIXED)  # it may shed that
         close = levels - margins < (levels + margins)[:nroots].max() - accuracy
         close |= len(steps) < _LEAST_STEPS
         followed = max(nroots, 1 + int(np.flatnonzero(close).max(initial=0)))

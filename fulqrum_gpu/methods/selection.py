@@ -21,8 +21,10 @@ from fulqrum_gpu.operators.lines import Intruder
 from fulqrum_gpu.operators.plan import DoesNotFit
 from fulqrum_gpu.parallel.runtime import Runtime
 
-_LEAST_GROWTH, _MOST_GROWTH = 1.25, 3.0  # of the strings in a step
-_FEW_STRINGS = 150  # so many may follow on any number
+_LEAST_GROWTH, _MOST_GROWTH = 1.5, 3.0  # of the strings in a step
+# Up to so many, steps cost little and are as long as can be: like subspaces have like faults.
+_FEW_STRINGS = 400
+_LEAST_GAIN = 1.2  # where memory is short, fewer strings than this are not worth a step
 _LEAST_FALL, _MOST_FALL = 2.0, 6.0  # of the correction in a step
 _OVERSHOOT = 1.3  # a step aims this far beyond the accuracy
 _WORTH_A_STEP = 0.9  # at a limit, other strings must promise to leave less of the correction
@@ -90,24 +92,25 @@ class Selection:
         self._most = aim.most
         self._limit = f"max_strings={aim.max_strings} was reached"
         self._steps_at_limit = 0
+        self._tried_own = False
 
     def run(self) -> Selected:
         """To the accuracy, or as near as the limits allow."""
         done = self._first()
         why_not = None
         while True:
-            outlook = self._team.broadcast(Outlook.of(self._steps, self._accuracy))
+            outlook = self._team.broadcast(self._outlook(self._steps))
             if not done.converged:
                 why_not = f"the solve of step {len(self._steps)} has not converged"
                 break
-            if outlook.reaches(self._accuracy) and not self._awaits_own_start():
+            if not self._awaits_own_start(done) and outlook.reaches(self._accuracy):
                 why_not = None
             elif why_not is None:
                 self._report_steps(len(self._steps))
                 if following := self._following(done, outlook):
                     done = following
                     continue
-                why_not = self._why_stopped(outlook)
+                why_not = self._why_stopped(done, outlook)
             if not done.plan.passing:
                 break
             plan = done.plan._replace(guess=done.as_guess(), passing=False, draws_candidates=False)
@@ -144,28 +147,35 @@ class Selection:
                 save_checkpoint(self._checkpoint, solution.states, solution.summary, history)
         return done
 
+    def _outlook(self, steps: list[Step]) -> Outlook:
+        return Outlook.of(steps, self._accuracy, self._opening.settings.tol)
+
     def _report_steps(self, count: int) -> None:
         """Those of the first so many that have not been reported."""
         while self._reported < count:
             self._reported += 1
             steps = self._steps[: self._reported]
-            self._report(steps, Outlook.of(steps, self._accuracy))
+            self._report(steps, self._outlook(steps))
 
-    def _why_stopped(self, outlook: Outlook) -> str:
-        if outlook.uncertainties.max() < self._accuracy:
-            return (
-                f"{self._limit}, before three subspaces of unlike size could confirm the estimate"
-            )
-        return self._limit
+    def _why_stopped(self, done: Solved, outlook: Outlook) -> str:
+        if outlook.uncertainties.max() >= self._accuracy:
+            return self._limit
+        if self._awaits_own_start(done):
+            return f"{self._limit}, before other strings than the given ones could be tried"
+        return f"{self._limit}, before three subspaces of unlike size could confirm the estimate"
 
-    def _awaits_own_start(self) -> bool:
+    def _awaits_own_start(self, done: Solved) -> bool:
         """Given strings may hold an exact state that is not the lowest."""
-        own, step = self._opening.own, self._steps[-1]
-        if own is None or len(self._steps) > 1:
+        given, own = self._opening.strings, self._opening.own
+        if own is None:
             return False
-        held = zip(self._opening.strings, own, strict=True)
-        lacking = any((strings.find(wanted.words) < 0).any() for strings, wanted in held)
-        return lacking and max(step.n_alpha, step.n_beta) < self._most
+        new = [
+            wanted.words[strings.find(wanted.words) < 0]
+            for strings, wanted in zip(given, own, strict=True)
+        ]
+        held = zip(done.plan.strings, new, strict=True)
+        self._tried_own |= any((strings.find(words) >= 0).any() for strings, words in held)
+        return not self._tried_own and any(map(len, new))
 
     def _following(self, done: Solved, outlook: Outlook) -> Solved | None:
         """The next step; None if a limit leaves none that is worth making."""
@@ -185,7 +195,7 @@ class Selection:
                 self._limit = f"memory allows no more strings ({error})"
             self._runtime.release()
             self._most, self._steps_at_limit = round(math.sqrt(size * done.size)), _STEPS_AT_LIMIT
-            if self._most < _LEAST_GROWTH * done.size:
+            if self._most < _LEAST_GAIN * done.size:
                 return None
             if self._team.rank == 0:
                 log.info("%s strings do not fit; trying %s", f"{size:,}", f"{self._most:,}")
@@ -202,17 +212,20 @@ class Selection:
         if _MOST_FALL < fall < _MOST_FALL**2:
             fall = math.sqrt(fall)
         fall = min(max(fall, _LEAST_FALL), _MOST_FALL)
-        # Given strings may be poor ones, so that fewer do better.
-        least = (
-            _FEW_STRINGS if first and self._opening.own else math.ceil(_LEAST_GROWTH * done.size)
-        )
-        most = min(max(int(_MOST_GROWTH * done.size), _FEW_STRINGS), self._most)
+        most = int(_MOST_GROWTH * done.size)
+        least = max(math.ceil(_LEAST_GROWTH * done.size), min(most, _FEW_STRINGS))
+        if own := self._opening.own if first else None:
+            # Given strings may be poor ones, so that fewer do better.
+            most += sum(map(len, own))
+            least = min(most, _FEW_STRINGS + sum(map(len, own)))
+        most = min(most, self._most)
         choice: Choice = self._team.broadcast(
             None if self._team.rank else candidates.choose(1 / fall, least, most)
         )
         if self._most <= done.size:
             self._steps_at_limit += 1
-            if choice.left > _WORTH_A_STEP or self._steps_at_limit > _STEPS_AT_LIMIT:
+            idle = choice.left > _WORTH_A_STEP and not own
+            if idle or self._steps_at_limit > _STEPS_AT_LIMIT:
                 return None
         ends = not first and excess * choice.left < 1
         passing = not ends and max(map(len, choice.strings)) < self._most

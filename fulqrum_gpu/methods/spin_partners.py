@@ -16,6 +16,9 @@ from fulqrum_gpu.model.integrals import require_integrals_fit
 from fulqrum_gpu.parallel.distribution import Sign
 from fulqrum_gpu.spaces.state import State
 
+#: The impurity from which a state counts as a mixture.
+MIXED = 0.1
+
 
 def spin_impurity(spin_square: float, nelec: tuple[int, int], sign: Sign | None) -> float:
     """How far <S^2> is from the nearest S(S+1) that the state can have; 0 if it is not known."""

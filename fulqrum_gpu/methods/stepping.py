@@ -15,7 +15,7 @@ from fulqrum_gpu.methods.lowest import Solution, lowest_states
 from fulqrum_gpu.methods.opening import Opening
 from fulqrum_gpu.methods.perturbation import Perturbation, perturbation
 from fulqrum_gpu.methods.settings import Settings
-from fulqrum_gpu.methods.spin_partners import spin_exchange, spin_impurity, spin_partners
+from fulqrum_gpu.methods.spin_partners import MIXED, spin_exchange, spin_impurity, spin_partners
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.parallel.runtime import Runtime
 from fulqrum_gpu.spaces.subspace import Strings
@@ -24,9 +24,8 @@ _CANDIDATES, _LEAST_DRAWN = 4, 1000  # outside strings drawn: for each inside on
 _ERROR_SHARE, _ACCURACY_SHARE = 0.01, 0.05  # of the correction or of the accuracy, that will do
 # The residual norm of a passing step: as a share of the correction before it, and at the most.
 _RESIDUAL_SHARE, _MOST_RESIDUAL = 0.05, 1e-3
-# Spin partners are sought from this impurity, or once the penalty is this share of the correction.
-_MIXED, _PENALTY_SHARE = 0.1, 0.5
-_QUIET_SECONDS = 5.0  # after a step as short as this, the next logs no details
+_PENALTY_SHARE = 0.5  # of the correction, from which a penalty calls for spin partners
+_LONG_SECONDS, _LONG_STRINGS = 5.0, 1000  # only after a step beyond both does the next log details
 
 
 class Plan(NamedTuple):
@@ -81,7 +80,7 @@ class Stepper:
         """Solve, and correct every root."""
         began, strings, settings = time.perf_counter(), plan.strings, self._settings(plan, earlier)
         nroots, penalty = self._opening.settings.nroots, self._opening.penalty
-        with hushed(not earlier or earlier[-1].seconds < _QUIET_SECONDS):
+        with hushed(not earlier or _is_short(earlier[-1])):
             solution = lowest_states(
                 self._runtime, self._hamiltonian, strings, settings, guess=plan.guess
             )
@@ -138,12 +137,12 @@ class Stepper:
         solution, step, found = done.solution, done.step, done.roots[:roots]
         candidates = Candidates(solution.states[0].storage.subspace, self._opening.paired)
         shift = self._opening.penalty.shift if self._opening.penalty else 0.0
-        with hushed(step.seconds < _QUIET_SECONDS):
+        with hushed(_is_short(step)):
             if not done.plan.draws_candidates:
                 found = self._corrected(solution, roots, len(earlier), widely=True)
             for number, root in enumerate(found):
                 impurity, partners = step.impurities[number], []
-                if impurity > _MIXED or shift * impurity > _PENALTY_SHARE * abs(
+                if impurity > MIXED or shift * impurity > _PENALTY_SHARE * abs(
                     root.sums.correction
                 ):
                     seed = [self._seed, number, len(earlier), 1]
@@ -155,6 +154,10 @@ class Stepper:
     @cached_property
     def _exchange(self) -> MolecularHamiltonian:
         return spin_exchange(self._hamiltonian.norb)
+
+
+def _is_short(step: Step) -> bool:
+    return step.seconds < _LONG_SECONDS or max(step.n_alpha, step.n_beta) < _LONG_STRINGS
 
 
 def _drawn(solution: Solution) -> int:

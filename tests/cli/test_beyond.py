@@ -73,6 +73,7 @@ def test_select(command, small, tmp_path, device):
     [
         (["--accuracy", 1e-3], "--accuracy applies only to --select"),
         (["--max-strings", 5], "also to --select"),
+        (["--seed", 1], "--seed applies only"),
         (["--pt2", "nan"], "expected hartree"),
         (["--select", "--accuracy", 0], "accuracy must be a number above 0"),
         (["--select", "--seed", "x"], "whole number"),

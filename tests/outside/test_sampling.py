@@ -191,3 +191,16 @@ def test_ranks_that_disagree_all_raise(differing):
             pt2(hamiltonian, state, seed=own.get("seed", 0), comm=comm)
 
     on_ranks(2, call)
+
+
+def test_a_result_on_one_rank_alone_raises_on_all():
+    problem = whole_space(1, 7, (3, 3))[0]
+
+    def call(comm):
+        with (
+            solved(part(problem, [7], [7]), comm) as result,
+            pytest.raises(ValueError, match="different kinds of state"),
+        ):
+            pt2(problem.hamiltonian(), None if comm.Get_rank() else result, comm=comm)
+
+    on_ranks(2, call)

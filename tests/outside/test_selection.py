@@ -140,6 +140,24 @@ def test_an_exact_excited_state_is_no_end():
     hamiltonian = MolecularHamiltonian(np.diag([0.3, -1.0, 0.0, 2.0]), np.zeros((4,) * 4))
     with selected_ci(hamiltonian, [0b1001], comm=LocalComm()) as run:
         assert run.converged and run.energies[0] == pytest.approx(-2)
+    with pytest.warns(RuntimeWarning, match="before other strings than the given ones"):
+        run = selected_ci(hamiltonian, [0b1001], max_strings=1, comm=LocalComm())
+    with run:
+        assert not run.converged
+
+
+def test_a_loose_tolerance_does_not_spoil_the_accuracy():
+    with selected_ci(molecule("OH"), accuracy=1e-6, tol=0.1, comm=LocalComm()) as run:
+        assert run.converged and abs(run.energies[0] - full_ci("OH")[0]) < 2 * run.uncertainties[0]
+
+
+def test_fragments_that_h_does_not_connect():
+    """Five Hubbard dimers; the lowest has two electrons, and each of the others one."""
+    h1, eri = np.diag(np.repeat(np.arange(5) * 0.1, 2)), np.zeros((10,) * 4)
+    for p in range(10):
+        eri[p, p, p, p], h1[p, p ^ 1] = 4, -1
+    with selected_ci(MolecularHamiltonian(h1, eri, nelec=(3, 3)), comm=LocalComm()) as run:
+        assert run.energies[0] == pytest.approx(2 - np.sqrt(8) - 4 + 1.0, abs=1e-7)
 
 
 def test_a_guess_gives_its_strings():
