@@ -111,7 +111,8 @@ def pyci(data: Path, args: argparse.Namespace) -> None:
     for _ in range(3):
         theirs, output = timed(args.pyci_python, "-c", PYCI, data / path, threads=1)
         print(f"PyCI: {theirs:.1f} s, off by {float(output) - exact:.1e}")
-        print(f"{theirs / command(data, 'n2', 2e-5, 'cpu', threads=1):.1f} times as fast")
+        for accuracy in (1e-4, 2e-5):
+            print(f"{theirs / command(data, 'n2', accuracy, 'cpu', threads=1):.1f} times as fast")
 
 
 def lists(data: Path, args: argparse.Namespace) -> None:

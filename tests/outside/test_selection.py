@@ -8,7 +8,14 @@ import pytest
 from reference import on_ranks, random_strings
 from second_order import whole_space
 
-from fulqrum_gpu import LocalComm, MolecularHamiltonian, load_result, selected_ci, solve
+from fulqrum_gpu import (
+    LocalComm,
+    MolecularHamiltonian,
+    load_result,
+    read_fcidump,
+    selected_ci,
+    solve,
+)
 from fulqrum_gpu.methods import opening, selection, stepping
 from fulqrum_gpu.operators.plan import DoesNotFit
 
@@ -279,3 +286,13 @@ def test_bad_input(options, cause):
 def test_it_needs_the_electrons():
     with pytest.raises(ValueError, match="needs the electron counts"):
         selected_ci(whole_space(1, 7, (3, 3))[0].hamiltonian(), comm=LocalComm())
+
+
+def test_published_energies(data_dir):
+    n2, water = (read_fcidump(data_dir / name / "fcidump.txt") for name in ("n2", "h2o"))
+    with selected_ci(n2, accuracy=1e-4, comm=LocalComm()) as run:
+        check(run, [-109.04874198], 1e-4)
+    with pytest.warns(RuntimeWarning, match="max_strings"):
+        run = selected_ci(water, accuracy=1e-9, max_strings=1543, comm=LocalComm())
+    with run:
+        assert run.steps[-1].n_alpha == 1543 and run.result.energies[0] < -76.24295848
