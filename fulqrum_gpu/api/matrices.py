@@ -12,7 +12,7 @@ from fulqrum_gpu.methods.guess import Guess
 from fulqrum_gpu.methods.placing import IMPURITY
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.model.integrals import real_array
-from fulqrum_gpu.model.strings import StringSet, as_string_set
+from fulqrum_gpu.model.strings import StringSet, as_string_set, both_spins
 from fulqrum_gpu.model.words import distinct_words, to_words
 from fulqrum_gpu.parallel.distribution import Sign
 from fulqrum_gpu.spaces.storage import CHUNK
@@ -62,7 +62,7 @@ class MatrixState:
                 f"{hamiltonian.norb}"
             )
         hamiltonian.check_electrons(alpha.nelec, beta.nelec)
-        self.strings = alpha, alpha if alpha.same_as(beta) else beta
+        self.strings = both_spins(alpha, beta)
         if np.iscomplexobj(given.amplitudes) and np.imag(given.amplitudes).any():
             raise ValueError("the state's amplitudes are complex; only real ones are supported")
         self._matrix = real_array(given.amplitudes, "the state's matrix of amplitudes")

@@ -7,17 +7,14 @@ from typing import Self, Unpack, cast
 
 from fulqrum_gpu import interrupts
 from fulqrum_gpu.api.result import Result
-from fulqrum_gpu.api.solve import FolderPath, opened_guess, warn_of_misses
+from fulqrum_gpu.api.solve import FolderPath, open_folders, warn_of_misses
 from fulqrum_gpu.formats.fulqrum import as_hamiltonian, as_problem, is_fulqrum
-from fulqrum_gpu.formats.generations import holds_nothing
 from fulqrum_gpu.formats.history import Step
-from fulqrum_gpu.formats.states import as_folder
 from fulqrum_gpu.log import log
 from fulqrum_gpu.methods.opening import open_selection, resumed
 from fulqrum_gpu.methods.outlook import Outlook
 from fulqrum_gpu.methods.perturbation import intruder_warning
 from fulqrum_gpu.methods.progress import catching_signals
-from fulqrum_gpu.methods.saving import writing
 from fulqrum_gpu.methods.selection import Aim, Report, Selected, Selection
 from fulqrum_gpu.methods.settings import Settings, SolverKeywords
 from fulqrum_gpu.parallel.options import Keywords
@@ -138,14 +135,9 @@ def select_on_new_runtime(
                 integrals, given = as_hamiltonian(problem[0]), None
             else:
                 integrals, given = as_problem(*problem)
-            team.require_same({"guesses": guess is not None, "checkpoints": checkpoint is not None})
             team.require_same({"integrals": integrals.digest(), "electrons": integrals.nelec})
             team.require_same_values(asdict(aim) | {"strings": given and tuple(map(len, given))})
-            folder = None if checkpoint is None else as_folder(checkpoint)
-            if folder is not None:
-                folders.enter_context(writing(team, folder))
-                guess = guess if team.broadcast(holds_nothing(folder)) else None
-            start = opened_guess(team, guess, folders)
+            start, folder = open_folders(team, guess, checkpoint, folders)
             opening = open_selection(
                 runtime, integrals, given, settings, start, aim.accuracy, aim.most
             )

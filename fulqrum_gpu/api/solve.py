@@ -5,6 +5,7 @@ import signal
 import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Unpack
 
 import numpy as np
@@ -108,12 +109,7 @@ def solve_on_new_runtime(
         with runtime.closing_on_error(), runtime.active(), ExitStack() as folders:
             team = runtime.team
             integrals, checked = as_problem(hamiltonian, *strings)
-            team.require_same({"guesses": guess is not None, "checkpoints": checkpoint is not None})
-            folder = None if checkpoint is None else as_folder(checkpoint)
-            if folder is not None:
-                folders.enter_context(writing(team, folder))
-                guess = guess if team.broadcast(holds_nothing(folder)) else None
-            start = opened_guess(team, guess, folders)
+            start, folder = open_folders(team, guess, checkpoint, folders)
             solution = lowest_states(
                 runtime, integrals, checked, settings, guess=start, checkpoint=folder
             )
@@ -121,13 +117,26 @@ def solve_on_new_runtime(
     return solution
 
 
-def opened_guess(team: Team, guess: Result | FolderPath | None, folders: ExitStack) -> Guess | None:
-    """Collective. A saved one can be read until `folders` closes."""
+def open_folders(
+    team: Team,
+    guess: Result | FolderPath | None,
+    checkpoint: FolderPath | None,
+    folders: ExitStack,
+) -> tuple[Guess | None, Path | None]:
+    """Collective. The guess and the claimed checkpoint, which stay open until `folders` closes.
+
+    A checkpoint that holds states takes the place of the guess, which is then not opened.
+    """
+    team.require_same({"guesses": guess is not None, "checkpoints": checkpoint is not None})
+    folder = None if checkpoint is None else as_folder(checkpoint)
+    if folder is not None:
+        folders.enter_context(writing(team, folder))
+        guess = guess if team.broadcast(holds_nothing(folder)) else None
     if guess is None:
-        return None
+        return None, folder
     if isinstance(guess, Result):
-        return guess._as_guess()
-    return Guess.of_saved(folders.enter_context(reading(team, as_folder(guess))))
+        return guess._as_guess(), folder
+    return Guess.of_saved(folders.enter_context(reading(team, as_folder(guess)))), folder
 
 
 def warn_of_misses(solution: Solution, settings: Settings) -> None:

@@ -4,7 +4,7 @@ import argparse
 import re
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from fulqrum_gpu.spaces.subspace import Strings
 
 #: The integrals, and the alpha and the beta strings or None.
 Start = tuple[MolecularHamiltonian, object, object]
+_Read = TypeVar("_Read")
 
 
 class Input(NamedTuple):
@@ -164,15 +165,24 @@ def operator_options(args: argparse.Namespace, comm: Communicator) -> Keywords:
 
 def read_problem(args: argparse.Namespace, team: Team) -> Input:
     """Collective. Rank 0 reads the files and broadcasts."""
-    hamiltonian, alpha, beta = read_start(args, team)
-    with team.together():
-        return Input(hamiltonian, resolve_strings(hamiltonian, alpha, beta))
+    return _on_rank_0(_resolved, args, team)
 
 
 def read_start(args: argparse.Namespace, team: Team) -> Start:
     """The same, with the strings as they were given, if they were."""
+    return _on_rank_0(_read, args, team)
+
+
+def _on_rank_0(
+    read: Callable[[argparse.Namespace], _Read], args: argparse.Namespace, team: Team
+) -> _Read:
     team.require_same({f"values of --{k.replace('_', '-')}": v for k, v in vars(args).items()})
-    return team.broadcast(_read(args) if team.rank == 0 else None)
+    return team.broadcast(read(args) if team.rank == 0 else None)
+
+
+def _resolved(args: argparse.Namespace) -> Input:
+    hamiltonian, alpha, beta = _read(args)
+    return Input(hamiltonian, resolve_strings(hamiltonian, alpha, beta))
 
 
 def _read(args: argparse.Namespace) -> Start:

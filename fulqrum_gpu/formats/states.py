@@ -18,7 +18,7 @@ from fulqrum_gpu.formats.atomic import sync_folder
 from fulqrum_gpu.formats.generations import FORMAT, MANIFEST
 from fulqrum_gpu.formats.history import History
 from fulqrum_gpu.formats.limits import require_shallow
-from fulqrum_gpu.model.strings import StringSet, as_string_set
+from fulqrum_gpu.model.strings import StringSet, as_string_set, both_spins
 
 VERSION = 2
 _READ_BYTES = 1 << 24
@@ -70,6 +70,10 @@ class Summary:
     searched: bool
     matvecs: int
     solver: str
+
+    def as_foreign(self) -> "Summary":
+        """As if of another problem, so that the solver always guards a start from these states."""
+        return replace(self, identity=replace(self.identity, integrals=""))
 
     def first(self, count: int) -> "Summary":
         """Of the first so many states."""
@@ -255,7 +259,7 @@ class SavedStates:
             as_string_set(np.array(self._map(entry, (entry["count"], 2), verify=True)), norb)
             for entry in (self.alpha, self.beta)
         )
-        return alpha, alpha if alpha.same_as(beta) else beta
+        return both_spins(alpha, beta)
 
     def verify(self, part: int, parts: int) -> None:
         """Check one of `parts` shares of the blocks."""

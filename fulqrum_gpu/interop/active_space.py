@@ -35,7 +35,7 @@ class ActiveSpace:
         self.runtime = Runtime(keywords)
         self.strings = strings
         self.shape = len(strings[0]), len(strings[1])
-        self.truncated = any(len(s) < math.comb(s.norb, s.nelec) for s in strings)
+        self.truncated = not all(spin.complete for spin in strings)
         self._solved: Tiling | None = None  # that of the last solve
         self._whole: Storage | None = None  # for PySCF's vectors, which may have no symmetry
 

@@ -9,7 +9,7 @@ from pyscf import gto, symm
 
 from fulqrum_gpu.model.checks import checked_nelec, is_integer
 from fulqrum_gpu.model.orbsym import Labels
-from fulqrum_gpu.model.strings import as_string_set
+from fulqrum_gpu.model.strings import as_string_set, both_spins
 from fulqrum_gpu.model.subspace import full_ci_strings
 from fulqrum_gpu.spaces.subspace import Strings
 
@@ -55,7 +55,7 @@ def checked_strings(given: tuple[object, object], norb: int, counts: tuple[int, 
             f"space has {counts}: check nelecas and the solver's spin. An open shell needs "
             "beta_strs as well as alpha_strs"
         )
-    return alpha, alpha if alpha.same_as(beta) else beta
+    return both_spins(alpha, beta)
 
 
 def starting_states(ci0: Ci0, dimension: int) -> list[ArrayLike]:

@@ -35,9 +35,7 @@ class KeptState:
         state = solution.states[0]
         team = state.storage.runtime.team
         seat = Seat.taken(team)
-        # As if of another problem, so that the solver always guards this start.
-        identity = replace(solution.summary.identity, integrals="")
-        summary = replace(solution.summary, identity=identity)
+        summary = solution.summary.as_foreign()
         return cls(state.storage.subspace.strings, list(state.chunks()), summary, problem, seat)
 
     @classmethod

@@ -77,7 +77,7 @@ class Sampler:
         draw = Draw(rate, [])
         for spin, inside in enumerate(self._spins):
             strings: Words | None = np.empty((0, 2), np.uint64)
-            if len(inside) < math.comb(inside.graph.norb, inside.graph.nelec):
+            if not inside.strings.complete:
                 links = inside.graph.words, self._rates(spin, rate), self._strengths[spin]
                 strings = drawn_strings(*links, keys[spin], most, self._workers)
             if strings is None:

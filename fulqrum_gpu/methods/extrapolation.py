@@ -5,13 +5,14 @@ The sum E + PT2 is nearly linear in PT2, and E in the variance. Both reach the e
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import fields
 from numbers import Real
 from typing import NamedTuple
 
 from fulqrum_gpu.model.checks import require_choice
 from fulqrum_gpu.model.second_order import SecondOrder
 
-_FIELDS = ("energy", "correction", "correction_error", "variance", "variance_error")
+_FIELDS = [field.name for field in fields(SecondOrder)]
 #: Points closer than this factor say more of their noise and their strings than of the slope.
 _SEPARATION = 1.4
 # What the sum can lack although its line looks flat, as a share of the last correction: with three

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fulqrum_gpu.methods.perturbation import Neighbours, Perturbation
-from fulqrum_gpu.model.strings import as_string_set
+from fulqrum_gpu.model.strings import as_string_set, both_spins
 from fulqrum_gpu.model.words import Words, sort_keys, words_from_ints
 from fulqrum_gpu.spaces.subspace import Strings, Subspace
 from fulqrum_gpu.tables.line_sums import GAIN, SQUARES
@@ -115,8 +115,8 @@ class Candidates:
             as_string_set(pool.words[:count], self._subspace.norb)
             for pool, count in zip(pools, counts[:, last], strict=True)
         ]
-        alpha, beta = lists[0], lists[0] if lists[0].same_as(lists[-1]) else lists[-1]
-        return Choice((alpha, beta), float(left[last]) / self._missing if self._missing else 1.0)
+        share_left = float(left[last]) / self._missing if self._missing else 1.0
+        return Choice(both_spins(lists[0], lists[-1]), share_left)
 
 
 def _total(lists: Sequence[Neighbours], worths: list[np.ndarray]) -> float:

@@ -214,7 +214,7 @@ def starting_strings(
     for _, alpha, beta, _ in (*found[: 2 * wanted.roots], *sorted(of_irreps.values())):
         lists.add(partners(alpha, beta, 1 if overruled else max(size - len(lists), size // 4, 1)))
     for _, alpha, beta, _ in found:
-        lists.add(partners(alpha, beta, max(0, size - len(lists))) if len(lists) < size else ())
+        lists.add(partners(alpha, beta, size - len(lists)) if len(lists) < size else ())
     return list(lists.alpha), list(lists.beta)
 
 

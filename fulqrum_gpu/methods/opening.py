@@ -18,7 +18,7 @@ from fulqrum_gpu.methods.saving import reading
 from fulqrum_gpu.methods.settings import Settings
 from fulqrum_gpu.methods.symmetry import choose_symmetry
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
-from fulqrum_gpu.model.strings import StringSet, as_string_set, union
+from fulqrum_gpu.model.strings import as_string_set, both_spins, union
 from fulqrum_gpu.model.subspace import resolve_strings
 from fulqrum_gpu.parallel.runtime import Runtime
 from fulqrum_gpu.spaces.subspace import Strings, Subspace
@@ -92,14 +92,14 @@ def open_selection(
         lists = team.broadcast(None if team.rank else starting_strings(*start))
     if not lists[0]:
         raise ValueError(_none_found(symmetry.named(symmetry.irrep or 0), symmetry.orbsym, most))
-    own = _as_strings(as_string_set(lists[0], norb), as_string_set(lists[1], norb))
+    own = both_spins(as_string_set(lists[0], norb), as_string_set(lists[1], norb))
     opening = Opening(settings, penalty, paired, own, None, guess, roots, history)
     if given is None:
         return opening
     subspace = Subspace(given, symmetry.orbsym, runtime.workers)
     if subspace.pattern(symmetry.irrep, None).dimension >= settings.nroots:
         return replace(opening, strings=given, own=own)
-    return replace(opening, strings=_as_strings(*map(union, given, own)))
+    return replace(opening, strings=both_spins(*map(union, given, own)))
 
 
 def _none_found(irrep: str, orbsym: np.ndarray, most: int) -> str:
@@ -108,10 +108,6 @@ def _none_found(irrep: str, orbsym: np.ndarray, most: int) -> str:
     return (
         f"no determinant of {irrep} and the spin asked for was found, with orbsym={orbsym.tolist()}"
     )
-
-
-def _as_strings(alpha: StringSet, beta: StringSet) -> Strings:
-    return alpha, alpha if alpha.same_as(beta) else beta
 
 
 def _digest(strings: Strings) -> str:

@@ -49,7 +49,7 @@ class Outlook(NamedTuple):
     followed: int  # the roots that the next step needs, with the rivals that are left
 
     @classmethod
-    def of(cls, steps: Sequence[Step], accuracy: float, tol: float = 0.0) -> "Outlook":
+    def of(cls, steps: Sequence[Step], accuracy: float, tol: float) -> "Outlook":
         """A rival matters if it can end below the highest root by more than `accuracy`.
 
         `tol` is the residual norm of the last solve.

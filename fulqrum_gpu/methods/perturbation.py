@@ -55,7 +55,6 @@ class _Summed(NamedTuple):
     determinants: int
     totals: np.ndarray
     neighbours: list[Neighbours]
-    intruder: Intruder | None
 
     def errors(self, rate: float | None = None) -> np.ndarray:
         """The standard errors of the totals, or about those of a draw at a higher rate."""
@@ -211,7 +210,7 @@ class _Estimate:
         totals, intruders = outside.add_up(regions, _Display(determinants, team.rank == 0))
         worst = max((each for found in team.gather(intruders) for each in found), default=None)
         neighbours = [self._neighbours(parts) for parts in borders]
-        summed = _Summed(draw.rate, determinants, team.sum(totals), neighbours, worst)
+        summed = _Summed(draw.rate, determinants, team.sum(totals), neighbours)
         self.last = team.broadcast(summed)
         self.intruder = max(filter(None, (self.intruder, worst)), default=None)
         if counts:

@@ -37,7 +37,8 @@ def catching_signals(enabled: bool, *, ending: bool = True) -> Iterator[set[int]
     outer = signal.getsignal(signal.SIGUSR1)
     caught = outer if enabled and isinstance(outer, _Caught) else _Caught()
     enabled = enabled and threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGUSR1, signal.SIGTERM)[: enabled * (1 + ending)]
+    wanted = (signal.SIGTERM, signal.SIGUSR1) if ending else (signal.SIGUSR1,)
+    numbers = wanted if enabled else ()
     previous = {number: signal.signal(number, caught) for number in numbers}
     try:
         yield caught

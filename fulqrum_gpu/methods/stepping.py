@@ -53,10 +53,8 @@ class Solved(NamedTuple):
         return max(map(len, self.plan.strings))
 
     def as_guess(self) -> Guess:
-        """As if of another problem, so that the solver always guards this start."""
-        summary = self.solution.summary
-        summary = replace(summary, identity=replace(summary.identity, integrals=""))
-        return Guess.of_states(self.solution.states, summary)
+        """Its states, for the next solve."""
+        return Guess.of_states(self.solution.states, self.solution.summary.as_foreign())
 
 
 class Stepper:

@@ -24,8 +24,8 @@ def extend_strings(strings: object, norb: int, *, rank: int = 1) -> np.ndarray:
     # Strings one excitation apart share a parent with an electron, or a hole, less. Going through
     # the parents forms far fewer repeats than exciting each string would.
     by_holes = 2 * given.nelec > given.norb
-    steps = min(rank, given.nelec, given.norb - given.nelec)
     empty = given.norb - given.nelec
+    steps = min(rank, given.nelec, empty)
     # What one string alone would give.
     _require_few(sum(math.comb(given.nelec, k) * math.comb(empty, k) for k in range(steps + 1)))
     every, newest = given.words, given.words

@@ -48,6 +48,11 @@ class StringSet:
     def __len__(self) -> int:
         return len(self.words)
 
+    @property
+    def complete(self) -> bool:
+        """Whether it holds every string of its electrons and orbitals."""
+        return len(self) == math.comb(self.norb, self.nelec)
+
     def to_ints(self) -> NDArray[Any]:
         """Return the strings as int64 below 64 orbitals, else as an object array of Python ints."""
         if self.norb < WORD_BITS:
@@ -93,13 +98,13 @@ def as_string_set(strs: object, norb: int, *, name: str = "alpha") -> StringSet:
 
     words = to_words(strs, norb, name, locate)
     nelec = common_electron_count(words, locate)
-    _, distinct = np.unique(sort_keys(words, norb), return_index=True)
+    distinct = distinct_words(words, norb)
     if len(distinct) < len(words):
         warnings.warn(
             f"dropped {len(words) - len(distinct)} repeated {name} strings; {len(distinct)} remain",
             stacklevel=2,
         )
-    return StringSet(np.ascontiguousarray(words[distinct]), norb, nelec)
+    return StringSet(np.ascontiguousarray(distinct), norb, nelec)
 
 
 def all_strings(norb: int, nelec: int) -> StringSet:
@@ -124,6 +129,11 @@ def all_strings(norb: int, nelec: int) -> StringSet:
             np.bitwise_or(words[: len(block)], words_from_ints([1 << top]), out=block)
         words = longer
     return StringSet(words, norb, nelec)
+
+
+def both_spins(alpha: StringSet, beta: StringSet) -> tuple[StringSet, StringSet]:
+    """Return the two, as one object twice if they are equal: that is how a square is known."""
+    return alpha, alpha if alpha.same_as(beta) else beta
 
 
 def union(first: StringSet, second: StringSet) -> StringSet:

@@ -4,7 +4,7 @@ import math
 
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.model.memory import NoHostRoom
-from fulqrum_gpu.model.strings import StringSet, all_strings, as_string_set
+from fulqrum_gpu.model.strings import StringSet, all_strings, as_string_set, both_spins
 
 # One vector of this length takes 80 TB, and a solver needs several.
 MAX_FULL_CI_DETERMINANTS = 10**13
@@ -40,7 +40,7 @@ def resolve_strings(
     else:
         beta = as_string_set(beta_strs, hamiltonian.norb, name="beta")
     hamiltonian.check_electrons(alpha.nelec, beta.nelec)
-    return alpha, alpha if alpha.same_as(beta) else beta
+    return both_spins(alpha, beta)
 
 
 def _full_ci(hamiltonian: MolecularHamiltonian) -> tuple[StringSet, StringSet]:

@@ -22,7 +22,8 @@ from fulqrum_gpu.operators.plan import DoesNotFit
 from fulqrum_gpu.operators.terms import HamiltonianTerms
 from fulqrum_gpu.parallel.program import Program
 from fulqrum_gpu.parallel.schedule import Term
-from fulqrum_gpu.spaces.border import Border, Groups, pattern_of
+from fulqrum_gpu.spaces.border import Border
+from fulqrum_gpu.spaces.groups import Groups, pattern_of
 from fulqrum_gpu.spaces.state import State
 from fulqrum_gpu.spaces.storage import Storage
 from fulqrum_gpu.spaces.subspace import OrderedStrings
@@ -51,7 +52,7 @@ class Side(NamedTuple):
         """The subspace's own."""
         graph = strings.graph
         parents = np.stack([graph.single_counts + graph.nelec, graph.double_counts])
-        return cls(graph, Groups.of(strings), Lines(np.ones(len(graph))), parents, False)
+        return cls(graph, strings.grouped(), Lines(np.ones(len(graph))), parents, False)
 
     def links(self) -> np.ndarray:
         """The singles and the doubles that end in its strings."""

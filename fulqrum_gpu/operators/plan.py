@@ -238,7 +238,7 @@ def _refusal(
         room = Room(machine.free_bytes, machine.host.limit)
     if on_host and machine.on_gpu:
         purpose = "of host memory to build the operator's tables"
-    if all(len(s) == math.comb(s.norb, s.nelec) for s in demand.subspace.strings):
+    if all(spin.complete for spin in demand.subspace.strings):
         advice += f"; {INSTEAD_OF_FULL_CI}"
     return DoesNotFit(
         f"{dimension:,} determinants{form} do not fit on {machine.ranks} rank(s): the fullest "

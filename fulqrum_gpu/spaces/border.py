@@ -1,56 +1,15 @@
 """Strings outside a subspace, numbered after its own so that one graph links the two."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from fulqrum_gpu.model.orbsym import Labels, string_irreps
 from fulqrum_gpu.model.strings import StringSet
 from fulqrum_gpu.model.words import Words, sort_keys
-from fulqrum_gpu.parallel.distribution import Pattern, Sign
+from fulqrum_gpu.spaces.groups import Groups
 from fulqrum_gpu.spaces.subspace import OrderedStrings
 from fulqrum_gpu.tables.families import find_families
 from fulqrum_gpu.tables.graph import StringGraph
 from fulqrum_gpu.tables.workers import Workers
-
-
-class Groups(NamedTuple):
-    """Positions by irrep. The subspace's irreps come first and in its order, empty or not."""
-
-    irreps: tuple[int, ...]
-    ranges: tuple[range, ...]
-
-    @classmethod
-    def of(cls, inside: OrderedStrings) -> "Groups":
-        """The subspace's own."""
-        return cls(tuple(inside.irreps), inside.groups)
-
-    @property
-    def size(self) -> int:
-        """How many strings there are."""
-        return sum(map(len, self.ranges))
-
-    def members(self) -> np.ndarray:
-        """Their positions."""
-        return np.concatenate([np.arange(group.start, group.stop) for group in self.ranges])
-
-    def halves(self) -> tuple["Groups", "Groups"]:
-        """Each group cut in two; neither half is empty if there are two strings."""
-        passed = np.cumsum([0, *map(len, self.ranges)]) // 2
-        cuts = list(zip(self.ranges, np.diff(passed).tolist(), strict=True))
-        first, second = (tuple(g[:n] for g, n in cuts), tuple(g[n:] for g, n in cuts))
-        return Groups(self.irreps, first), Groups(self.irreps, second)
-
-
-def pattern_of(rows: Groups, columns: Groups, irrep: int, sign: Sign | None) -> Pattern:
-    """The blocks of one irrep on these beta and alpha strings."""
-    pairs = tuple(
-        (i, j)
-        for i, of_beta in enumerate(rows.irreps)
-        for j, of_alpha in enumerate(columns.irreps)
-        if of_alpha ^ of_beta == irrep and rows.ranges[i] and columns.ranges[j]
-    )
-    return Pattern(rows.ranges, columns.ranges, pairs, sign)
 
 
 def _joined(inside: OrderedStrings, outside: Words) -> tuple[StringSet, np.ndarray]:
@@ -65,11 +24,16 @@ def _joined(inside: OrderedStrings, outside: Words) -> tuple[StringSet, np.ndarr
 def are_singles(inside: OrderedStrings, outside: Words, workers: Workers) -> np.ndarray:
     """Whether each outside string is one excitation from an inside one."""
     strings, index = _joined(inside, outside)
-    singles = find_families(strings.occupations()[index], 1, workers)
-    has_inside = singles.members[singles.starts[:-1]] < len(inside)  # members ascend
-    near = np.zeros(len(strings), bool)
+    return _are_singles(strings.occupations()[index], len(inside), workers)
+
+
+def _are_singles(occupations: np.ndarray, inside: int, workers: Workers) -> np.ndarray:
+    """The same from the occupations of so many inside strings, followed by the outside ones."""
+    singles = find_families(occupations, 1, workers)
+    has_inside = singles.members[singles.starts[:-1]] < inside  # members ascend
+    near = np.zeros(len(occupations), bool)
     near[singles.members[np.repeat(has_inside, np.diff(singles.starts))]] = True
-    return near[len(inside) :]
+    return near[inside:]
 
 
 class Border:
@@ -86,9 +50,10 @@ class Border:
         self, inside: OrderedStrings, outside: Words, orbsym: Labels, workers: Workers
     ) -> None:
         """`outside` ascends."""
-        first, near = len(inside), are_singles(inside, outside, workers)
         strings, index = _joined(inside, outside)
-        of_strings = string_irreps(strings.occupations()[index[first:]], orbsym)
+        first, occupations = len(inside), strings.occupations()[index]
+        near = _are_singles(occupations, first, workers)
+        of_strings = string_irreps(occupations[first:], orbsym)
         index[first:] = index[first:][np.lexsort((~near, of_strings))]
         self.graph = StringGraph(strings, index, workers)
         irreps = (*inside.irreps, *np.setdiff1d(of_strings, inside.irreps).tolist())

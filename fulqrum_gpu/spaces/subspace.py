@@ -7,6 +7,7 @@ import numpy as np
 from fulqrum_gpu.model.orbsym import Labels, string_irreps
 from fulqrum_gpu.model.strings import StringSet
 from fulqrum_gpu.parallel.distribution import Pattern, Sign
+from fulqrum_gpu.spaces.groups import Groups, pattern_of
 from fulqrum_gpu.tables.graph import StringGraph
 from fulqrum_gpu.tables.workers import Workers, runs
 
@@ -48,6 +49,10 @@ class OrderedStrings:
     def graph(self) -> StringGraph:
         """The links between them, by position."""
         return StringGraph(self.strings, self.order, self._workers)
+
+    def grouped(self, *, inner: bool = False) -> Groups:
+        """Its groups with their irreps."""
+        return Groups(tuple(self.irreps), self.inner_groups if inner else self.groups)
 
     def find(self, others: StringSet) -> np.ndarray:
         """The position of each of the other strings, or -1."""
@@ -98,12 +103,5 @@ class Subspace:
         if irrep is None:
             assert not inner
             return Pattern((range(len(self.beta)),), (range(len(self.alpha)),), ((0, 0),), sign)
-        rows = self.beta.inner_groups if inner else self.beta.groups
-        columns = self.alpha.inner_groups if inner else self.alpha.groups
-        pairs = tuple(
-            (i, j)
-            for i, of_beta in enumerate(self.beta.irreps)
-            for j, of_alpha in enumerate(self.alpha.irreps)
-            if of_alpha ^ of_beta == irrep and rows[i] and columns[j]
-        )
-        return Pattern(rows, columns, pairs, sign)
+        rows, columns = (spin.grouped(inner=inner) for spin in (self.beta, self.alpha))
+        return pattern_of(rows, columns, irrep, sign)
