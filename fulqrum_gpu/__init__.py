@@ -1,4 +1,4 @@
-"""Lowest eigenstates of a molecular Hamiltonian on a product of alpha and beta half strings.
+"""Lowest eigenstates of a molecular Hamiltonian on a product of half strings, or on a list.
 
 Importing the package needs no GPU and does not start MPI. Each name is imported when it is first
 used, so that the command can take charge of its signals before anything slow.
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from fulqrum_gpu.parallel import job as _job
 
 if TYPE_CHECKING:
+    from fulqrum_gpu.api.full_strs import FullStrsGPUHamiltonian
     from fulqrum_gpu.api.fulqrum import DistributedMPIGPUHamiltonian
     from fulqrum_gpu.api.pt2 import pt2
     from fulqrum_gpu.api.result import load_result
@@ -20,16 +21,19 @@ if TYPE_CHECKING:
     from fulqrum_gpu.config import GpuConfig
     from fulqrum_gpu.eigen.primme import distributed_primme_eigsh
     from fulqrum_gpu.formats.counts import strings_from_counts
+    from fulqrum_gpu.formats.determinants import read_determinants
     from fulqrum_gpu.formats.fcidump import read_fcidump
     from fulqrum_gpu.formats.strings import read_strings
     from fulqrum_gpu.log import configure_gpu_logging
     from fulqrum_gpu.methods.extrapolation import extrapolate
     from fulqrum_gpu.model.excitations import extend_strings
     from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
+    from fulqrum_gpu.model.spin_completion import spin_complete
     from fulqrum_gpu.parallel.local import LocalComm
 
 __all__ = [
     "DistributedMPIGPUHamiltonian",
+    "FullStrsGPUHamiltonian",
     "GPUHamiltonian",
     "GpuConfig",
     "LocalComm",
@@ -41,15 +45,18 @@ __all__ = [
     "extrapolate",
     "load_result",
     "pt2",
+    "read_determinants",
     "read_fcidump",
     "read_strings",
     "selected_ci",
     "solve",
+    "spin_complete",
     "strings_from_counts",
 ]
 
 _MODULES = {
     "DistributedMPIGPUHamiltonian": "api.fulqrum",
+    "FullStrsGPUHamiltonian": "api.full_strs",
     "GPUHamiltonian": "api.threaded",
     "GpuConfig": "config",
     "LocalComm": "parallel.local",
@@ -61,10 +68,12 @@ _MODULES = {
     "extrapolate": "methods.extrapolation",
     "load_result": "api.result",
     "pt2": "api.pt2",
+    "read_determinants": "formats.determinants",
     "read_fcidump": "formats.fcidump",
     "read_strings": "formats.strings",
     "selected_ci": "api.selected_ci",
     "solve": "api.solve",
+    "spin_complete": "model.spin_completion",
     "strings_from_counts": "formats.counts",
 }
 
@@ -74,6 +83,8 @@ if _job.launched_ranks() > 1:
 if not TYPE_CHECKING:  # or a type checker would pass any misspelt name
 
     def __getattr__(name: str) -> object:
+        if name == "full_strs":
+            return importlib.import_module(f"{__name__}.{name}")
         if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         value = getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

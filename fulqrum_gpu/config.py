@@ -15,6 +15,7 @@ BACKENDS = ("auto", "nccl", "host_mpi", "cuda_mpi", "inproc")
 EXCHANGES = ("auto", "panel", "ring", "two_level")
 KERNELS = ("auto", "sm90", "sm80", "fma")
 PRECISIONS = ("auto", "mixed", "double")
+ENGINES = ("auto", "listed", "masked")
 SEARCHES = ("auto", "thorough")
 DEVICES = ("auto", "gpu", "cpu")
 
@@ -35,6 +36,7 @@ _VARIABLES: dict[str, tuple[str, Callable[[str], Any]]] = {
     "FQ_SYMMETRY_THRESHOLD": ("symmetry_threshold", float),
     "FQ_PRECISION": ("precision", str.lower),
     "FQ_SEARCH": ("search", str.lower),
+    "FQ_ENGINE": ("engine", str.lower),
 }
 
 
@@ -55,6 +57,8 @@ class GpuConfig:
         precision: of a solve: auto, mixed or double. An operator's own products are always FP64.
         search: for a state below the roots: auto, which trusts the low determinants to show where
             one may be, or thorough, which takes several times as long and trusts nothing.
+        engine: for a list of determinants: listed, its own kernels; masked, those of the product of
+            its strings; or auto, for the one of less counted work.
     """
 
     backend: str = "auto"
@@ -66,6 +70,7 @@ class GpuConfig:
     symmetry_threshold: float = SYMMETRY_THRESHOLD
     precision: str = "auto"
     search: str = "auto"
+    engine: str = "auto"
 
     def __post_init__(self) -> None:
         require_choice("backend", self.backend, BACKENDS)
@@ -73,6 +78,7 @@ class GpuConfig:
         require_choice("kernels", self.kernels, KERNELS)
         require_choice("precision", self.precision, PRECISIONS)
         require_choice("search", self.search, SEARCHES)
+        require_choice("engine", self.engine, ENGINES)
         require_count("build_threads", self.build_threads, 0)
         require_number("memory_fraction", self.memory_fraction, 0, 1, open_low=True)
         require_number("symmetry_threshold", self.symmetry_threshold, 0, 1e-6, open_low=False)

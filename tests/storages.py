@@ -5,7 +5,7 @@ from contextlib import closing, contextmanager
 import numpy as np
 
 from fulqrum_gpu import GpuConfig
-from fulqrum_gpu.formats.states import Chunk
+from fulqrum_gpu.formats.chunks import Chunk
 from fulqrum_gpu.model.subspace import resolve_strings
 from fulqrum_gpu.operators.plan import Demand, plan_tiling
 from fulqrum_gpu.operators.terms import HamiltonianTerms

@@ -7,7 +7,7 @@ from typing import Protocol, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fulqrum_gpu.formats.states import Chunk
+from fulqrum_gpu.formats.chunks import Chunk
 from fulqrum_gpu.methods.guess import Guess
 from fulqrum_gpu.methods.placing import IMPURITY
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian

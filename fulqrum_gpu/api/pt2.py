@@ -16,12 +16,12 @@ from fulqrum_gpu.methods.placing import placed_state
 from fulqrum_gpu.model.checks import require_count, require_number
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.model.second_order import SecondOrder
+from fulqrum_gpu.operators.kinds import AnyState
 from fulqrum_gpu.operators.terms import require_same_problem
 from fulqrum_gpu.parallel.options import Keywords, check_options
 from fulqrum_gpu.parallel.runtime import Runtime
 from fulqrum_gpu.parallel.team import Team
 from fulqrum_gpu.parallel.world import world
-from fulqrum_gpu.spaces.state import State
 
 
 def pt2(
@@ -102,7 +102,7 @@ def _serves(runtime: Runtime, keywords: Keywords) -> bool:
 
 def _of_result(
     runtime: Runtime, hamiltonian: MolecularHamiltonian, result: Result, root: int
-) -> State:
+) -> AnyState:
     """Where it is, if that is the runtime and H has the symmetry in which it is stored."""
     state = result._state(root)
     storage, subspace = state.storage, state.storage.subspace
@@ -111,7 +111,7 @@ def _of_result(
             f"the state has {subspace.norb} orbitals, but the integrals have {hamiltonian.norb}"
         )
     hamiltonian.check_electrons(*subspace.nelec)
-    require_same_problem(runtime.team, hamiltonian, subspace.strings)
+    require_same_problem(runtime.team, hamiltonian, subspace.space)
     negligible = hamiltonian._negligible(runtime.options.config.symmetry_threshold)
     obeyed = result._summary.identity.integrals == hamiltonian.digest() or (
         (hamiltonian.restricted or not storage.sign)
@@ -124,7 +124,7 @@ def _of_result(
 
 def _of_matrix(
     runtime: Runtime, hamiltonian: MolecularHamiltonian, state: object, root: int
-) -> State:
+) -> AnyState:
     matrix, team = MatrixState(state, hamiltonian), runtime.team
     if root:
         raise ValueError(f"there is no root {root}: a matrix of amplitudes is one state")

@@ -1,6 +1,7 @@
 """The states that a solve found, left distributed on the devices."""
 
 import os
+from functools import cached_property
 from typing import NamedTuple, Self, Unpack
 
 import numpy as np
@@ -11,10 +12,10 @@ from fulqrum_gpu.methods.lowest import Solution
 from fulqrum_gpu.methods.saving import load_states, reading, save_states, writing
 from fulqrum_gpu.model.checks import require_count, require_number
 from fulqrum_gpu.operators.density import Rdms, density_matrices
-from fulqrum_gpu.operators.weights import leading_determinants, string_sizes
+from fulqrum_gpu.operators.kinds import AnyState, leading_determinants, string_sizes
 from fulqrum_gpu.parallel.options import Keywords
 from fulqrum_gpu.parallel.runtime import Runtime
-from fulqrum_gpu.spaces.state import State
+from fulqrum_gpu.spaces.list_subspace import ListSubspace
 
 
 class Determinants(NamedTuple):
@@ -29,7 +30,7 @@ class Result:
     """What `solve` and `load_result` return. All methods are collective.
 
     Attributes:
-        alpha_strings, beta_strings: the order of the amplitudes.
+        alpha_strings, beta_strings: the order of the amplitudes; of a list, the strings in it.
         energies: <H> of each root, with the constant and never with a spin penalty.
         residual_norms: of the operator that was solved, from a fresh product.
         spin_square: <S^2> of each root; NaN for unrestricted integrals.
@@ -59,7 +60,13 @@ class Result:
         self.solver = summary.solver
         self.run_record = solution.record
 
-    def _state(self, root: int, **arguments: object) -> State:
+    @cached_property
+    def determinants(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """Of a list, each amplitude's alpha and beta string, ascending by beta and then alpha."""
+        listed = isinstance(self._subspace, ListSubspace) and self._subspace.listed
+        return listed.to_ints() if listed else None
+
+    def _state(self, root: int, **arguments: object) -> AnyState:
         require_count("root", root, 0)
         self._runtime.team.require_same({"roots": root, **arguments})
         if root >= len(self.energies):
@@ -73,7 +80,10 @@ class Result:
         return Guess.of_states(self._states, self._summary)
 
     def amplitudes(self, root: int = 0) -> np.ndarray:
-        """The (n_alpha, n_beta) matrix on the host of every rank, as PySCF lays it out."""
+        """On the host of every rank: the (n_alpha, n_beta) matrix, as PySCF lays it out.
+
+        Of a list there is one for each of `determinants`.
+        """
         with self._runtime.active():
             return self._state(root).amplitudes()
 

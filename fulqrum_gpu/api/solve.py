@@ -12,7 +12,7 @@ import numpy as np
 
 from fulqrum_gpu import interrupts
 from fulqrum_gpu.api.result import Result
-from fulqrum_gpu.formats.fulqrum import as_problem
+from fulqrum_gpu.formats.fulqrum import as_solvable
 from fulqrum_gpu.formats.generations import holds_nothing
 from fulqrum_gpu.formats.states import as_folder
 from fulqrum_gpu.methods.guess import Guess
@@ -23,6 +23,7 @@ from fulqrum_gpu.methods.settings import Irrep, Settings
 from fulqrum_gpu.parallel.options import Keywords
 from fulqrum_gpu.parallel.runtime import Runtime
 from fulqrum_gpu.parallel.team import Team
+from fulqrum_gpu.spaces.list_subspace import ListSubspace
 
 _SPIN_TOLERANCE = 0.01
 FolderPath = str | os.PathLike[str]
@@ -33,6 +34,7 @@ def solve(
     alpha_strs: object = None,
     beta_strs: object = None,
     *,
+    determinants: object = None,
     nroots: int = 1,
     tol: float = 1e-5,
     spin_sq: float | None = None,
@@ -47,12 +49,14 @@ def solve(
     checkpoint_interval: float | None = None,
     **operator_options: Unpack[Keywords],
 ) -> Result:
-    """Find the `nroots` lowest states on the product of the strings. Collective.
+    """Find the `nroots` lowest states on the product of the strings, or on a list. Collective.
 
     Args:
         hamiltonian: a MolecularHamiltonian, or a fulqrum SubspaceHamiltonian.
         alpha_strs, beta_strs: no strings means full CI, or the subspace of a fulqrum operator. No
             beta strings means the alpha ones.
+        determinants: in place of strings, (alpha, beta): two sequences of equal length, which are
+            paired one by one. Repeats are dropped.
         tol: the residual norm that every root must reach. A result that has not is returned with
             `converged` False and a RuntimeWarning.
         spin_sq: S(S+1) to aim for, with the penalty spin_shift (S^2 - spin_sq) for the lowest spin
@@ -66,7 +70,7 @@ def solve(
         solver: auto, primme or davidson.
         precision: "mixed" finds corrections with cheap products, "double" uses FP64 throughout, and
             "auto" takes the faster. Energies and residuals always come from FP64 products.
-        guess: an earlier result or the path of a saved one, on any strings and integrals.
+        guess: an earlier result or the path of a saved one, on any determinants and integrals.
         checkpoint: a folder to resume from if it exists, and to write at intervals, on SIGUSR1, on
             SIGTERM (which then raises SystemExit) and at the end.
         checkpoint_interval: seconds; by default a minute, or longer where checkpoints are costly.
@@ -84,9 +88,9 @@ def solve(
         precision=precision,
         checkpoint_interval=checkpoint_interval,
     )
-    strings = alpha_strs, beta_strs
+    given = alpha_strs, beta_strs, determinants
     solution = solve_on_new_runtime(
-        hamiltonian, strings, settings, guess, checkpoint, operator_options
+        hamiltonian, given, settings, guess, checkpoint, operator_options
     )
     result = Result(solution)
     if solution.terminated:
@@ -97,18 +101,21 @@ def solve(
 
 def solve_on_new_runtime(
     hamiltonian: object,
-    strings: tuple[object, object],
+    given: tuple[object, object, object],
     settings: Settings,
     guess: Result | FolderPath | None,
     checkpoint: FolderPath | None,
     keywords: Keywords,
 ) -> Solution:
-    """Collective. From arguments as users give them; the caller owns the solution's runtime."""
+    """Collective. From arguments as users give them; the caller owns the solution's runtime.
+
+    `given` are the alpha strings, the beta strings and the determinants.
+    """
     with interrupts.deferred(), catching_signals(checkpoint is not None):
         runtime = Runtime(keywords)
         with runtime.closing_on_error(), runtime.active(), ExitStack() as folders:
             team = runtime.team
-            integrals, checked = as_problem(hamiltonian, *strings)
+            integrals, checked = as_solvable(hamiltonian, *given)
             start, folder = open_folders(team, guess, checkpoint, folders)
             solution = lowest_states(
                 runtime, integrals, checked, settings, guess=start, checkpoint=folder
@@ -158,10 +165,12 @@ def warn_of_misses(solution: Solution, settings: Settings) -> None:
         if abs(found - settings.spin_sq) > _SPIN_TOLERANCE
     ]
     if missed:
+        cause = "The strings may not span that spin"
+        if isinstance(solution.states[0].storage.subspace, ListSubspace):
+            cause = "The list may not span that spin (see spin_complete)"
         warnings.warn(
             f"the spin target S^2 = {settings.spin_sq:g} was missed: S^2 is {', '.join(missed)}. "
-            "The strings may not span that spin, or spin_shift may be too small to lift the other "
-            "spins",
+            f"{cause}, or spin_shift may be too small to lift the other spins",
             RuntimeWarning,
             stacklevel=4,
         )

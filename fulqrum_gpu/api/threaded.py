@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fulqrum_gpu import interrupts
-from fulqrum_gpu.api.tile import SymmetricOperator, TileGPUResidentHamiltonian
+from fulqrum_gpu.api.distributed import SymmetricOperator
+from fulqrum_gpu.api.tile import TileGPUResidentHamiltonian
 from fulqrum_gpu.api.vectors import checked_vector
 from fulqrum_gpu.config import GpuConfig
 from fulqrum_gpu.formats.fulqrum import as_problem

@@ -1,5 +1,6 @@
 """Users' vectors, checked at the door and brought to the device."""
 
+import math
 import sys
 from typing import cast
 
@@ -10,17 +11,15 @@ from fulqrum_gpu.devices.base import DOUBLE, Array, Device, is_cupy
 from fulqrum_gpu.parallel.team import Team
 
 
-def checked_vector(vector: ArrayLike, shape: tuple[int, int]) -> Array:
+def checked_vector(vector: ArrayLike, shape: tuple[int, ...]) -> Array:
     """A real NumPy or CuPy array that is the matrix `shape`, flat, or one column."""
     array = cast(Array, vector) if is_cupy(vector) else np.asarray(vector)
-    size = shape[0] * shape[1]
+    size = math.prod(shape)
     if array.dtype.kind not in "fiub":
         raise ValueError(f"a vector must hold real numbers, not {array.dtype}")
     if array.shape not in ((size,), (size, 1), shape):
-        raise ValueError(
-            f"expected a vector of {size} elements, or its (beta, alpha) matrix {shape}; "
-            f"got shape {array.shape}"
-        )
+        matrix = f", or its (beta, alpha) matrix {shape}" if len(shape) == 2 else ""
+        raise ValueError(f"expected a vector of {size} elements{matrix}; got shape {array.shape}")
     return array
 
 
@@ -36,7 +35,7 @@ def to_device(device: Device, vector: Array) -> Array:
     return device.xp.asarray(np.require(vector, DOUBLE, ("C", "W", "A")).reshape(-1))
 
 
-def checked_output(device: Device, out: Array, vector: Array, shape: tuple[int, int]) -> bool:
+def checked_output(device: Device, out: Array, vector: Array, shape: tuple[int, ...]) -> bool:
     """Check that `out` can take the product of `vector`; say whether kernels may write to it."""
     same_kind = (
         is_cupy(out) if is_cupy(vector) else isinstance(out, np.ndarray) and out.flags.writeable

@@ -9,15 +9,17 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from fulqrum_gpu.config import BACKENDS, DEVICES, EXCHANGES, KERNELS, PRECISIONS, GpuConfig
-from fulqrum_gpu.formats.counts import read_counts, strings_from_counts
+from fulqrum_gpu.formats.counts import determinants_from_counts, read_counts, strings_from_counts
+from fulqrum_gpu.formats.determinants import read_words
 from fulqrum_gpu.formats.fcidump import read_fcidump
 from fulqrum_gpu.formats.strings import read_strings
 from fulqrum_gpu.methods.settings import Irrep
 from fulqrum_gpu.methods.symmetry import fault_of_file_orbsym
+from fulqrum_gpu.model.determinants import DeterminantList, Space, strings_of
 from fulqrum_gpu.model.generate import generated_problem
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.model.orbsym import string_irreps
-from fulqrum_gpu.model.subspace import resolve_strings
+from fulqrum_gpu.model.subspace import resolve_determinants, resolve_strings
 from fulqrum_gpu.parallel.options import Keywords
 from fulqrum_gpu.parallel.team import Communicator, Team
 from fulqrum_gpu.spaces.subspace import Strings
@@ -53,7 +55,9 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def add_problem_arguments(parser: argparse.ArgumentParser, *, generated: bool = False) -> None:
+def add_problem_arguments(
+    parser: argparse.ArgumentParser, *, generated: bool = False, lists: bool = False
+) -> None:
     add = parser.add_argument_group("input").add_argument
     add("--fcidump", metavar="FILE", required=not generated, help="integrals: FCIDUMP or .npz")
     add("--alpha-dets", metavar="FILE", help="alpha half strings; without strings, full CI")
@@ -61,6 +65,9 @@ def add_problem_arguments(parser: argparse.ArgumentParser, *, generated: bool = 
     add("--counts", metavar="FILE", help="take the strings from measured samples, as JSON")
     add("--max-strings", type=positive, metavar="N", help="a spin: of --counts, or of --select")
     add("--merge-spins", action="store_true", help="use the samples' halves for both spins")
+    if lists:
+        add("--dets", metavar="FILE", help="a list of whole determinants, in place of strings")
+        add("--as-determinants", action="store_true", help="take --counts as such a list")
     add("--nelec", type=numbers("NA,NB"), metavar="NA,NB", help="override the file's electrons")
     add("--symmetry", type=int, choices=(8, 4), help="permutational symmetry of the integrals")
     if generated:
@@ -111,7 +118,7 @@ def first_label(args: argparse.Namespace, hamiltonian: MolecularHamiltonian) -> 
 
 
 def irrep_from(
-    args: argparse.Namespace, hamiltonian: MolecularHamiltonian, strings: Strings | None
+    args: argparse.Namespace, hamiltonian: MolecularHamiltonian, space: Space | None
 ) -> Irrep | None:
     """--irrep as `solve` takes it. Without strings, any may be formed."""
     if not isinstance(args.irrep, int):
@@ -124,15 +131,19 @@ def irrep_from(
             "symmetry by one of its determinants instead: --irrep ALPHA,BETA"
         )
     orbsym = np.array(labels) - first
-    if strings is None:
+    if space is None:
         if args.irrep < first:
             raise ValueError(f"--irrep is numbered as the file's ORBSYM, from {first}")
         return args.irrep - first
-    alpha, beta = (np.unique(string_irreps(spin.occupations(), orbsym)) for spin in strings)
-    formed = (np.unique(alpha[:, None] ^ beta) + first).tolist()
+    alpha, beta = (string_irreps(spin.occupations(), orbsym) for spin in strings_of(space))
+    if isinstance(space, DeterminantList):
+        holder, products = "the list has", alpha[space.columns] ^ beta[space.rows()]
+    else:
+        holder, products = "the strings form", np.unique(alpha)[:, None] ^ np.unique(beta)
+    formed = (np.unique(products) + first).tolist()
     if args.irrep not in formed:
         raise ValueError(
-            f"the strings form no determinant of --irrep {args.irrep}: numbered as the file's "
+            f"{holder} no determinant of --irrep {args.irrep}: numbered as the file's "
             f"ORBSYM, they have the irreps {formed}"
         )
     return args.irrep - first
@@ -166,6 +177,16 @@ def operator_options(args: argparse.Namespace, comm: Communicator) -> Keywords:
 def read_problem(args: argparse.Namespace, team: Team) -> Input:
     """Collective. Rank 0 reads the files and broadcasts."""
     return _on_rank_0(_resolved, args, team)
+
+
+def read_space(args: argparse.Namespace, team: Team) -> tuple[MolecularHamiltonian, Space]:
+    """The same for a command that also takes a list of determinants."""
+    return _on_rank_0(_read_list, args, team) if names_list(args) else read_problem(args, team)
+
+
+def names_list(args: argparse.Namespace) -> bool:
+    """Whether the flags ask for a list of determinants."""
+    return args.dets is not None or args.as_determinants
 
 
 def read_start(args: argparse.Namespace, team: Team) -> Start:
@@ -205,13 +226,39 @@ def _read(args: argparse.Namespace) -> Start:
     if args.counts is None:
         paths = args.alpha_dets, args.beta_dets
         alpha, beta = (None if path is None else read_strings(path, norb=norb) for path in paths)
-    elif hamiltonian.nelec is None:
-        raise ValueError(
-            f"--counts needs electron counts, which {args.fcidump} lacks: give --nelec"
-        )
     else:
         alpha, beta = strings_from_counts(
-            read_counts(args.counts, norb=norb), norb, hamiltonian.nelec,
+            read_counts(args.counts, norb=norb), norb, _electrons(args, hamiltonian),
             max_strings=args.max_strings, merge_spins=args.merge_spins,
         )  # fmt: skip
     return hamiltonian, alpha, beta
+
+
+def _electrons(args: argparse.Namespace, hamiltonian: MolecularHamiltonian) -> tuple[int, int]:
+    if hamiltonian.nelec is None:
+        raise ValueError(
+            f"--counts needs electron counts, which {args.fcidump} lacks: give --nelec"
+        )
+    return hamiltonian.nelec
+
+
+def _read_list(args: argparse.Namespace) -> tuple[MolecularHamiltonian, DeterminantList]:
+    if args.as_determinants and not args.counts:
+        raise ValueError("--as-determinants applies only to --counts")
+    flag = "--as-determinants" if args.as_determinants else "--dets"
+    others = ["alpha_dets", "beta_dets", "max_strings", "merge_spins", "generate"]
+    for other in (*others, "dets" if args.as_determinants else "counts"):
+        if getattr(args, other, None):
+            raise ValueError(
+                f"{flag} gives a whole list of determinants, so --{other.replace('_', '-')} cannot "
+                "go with it"
+            )
+    if args.fcidump is None:
+        raise ValueError(f"{flag} needs --fcidump")
+    hamiltonian = read_fcidump(args.fcidump, nelec=args.nelec, symmetry=args.symmetry)
+    norb = hamiltonian.norb
+    if args.dets is not None:
+        return hamiltonian, resolve_determinants(hamiltonian, read_words(args.dets, norb)[0])
+    nelec = _electrons(args, hamiltonian)
+    halves = determinants_from_counts(read_counts(args.counts, norb=norb), norb, nelec)
+    return hamiltonian, resolve_determinants(hamiltonian, halves)

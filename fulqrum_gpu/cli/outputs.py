@@ -24,7 +24,7 @@ _PLOT_BYTES = 100_000
 
 def check(args: argparse.Namespace, team: Team) -> None:
     """Before the solve, so that no result is lost and no input overwritten."""
-    flags = ("fcidump", "alpha_dets", "beta_dets", "counts", "guess", "checkpoint", "save")
+    flags = ("fcidump", "alpha_dets", "beta_dets", "dets", "counts", "guess", "checkpoint", "save")
     seen: dict[Path, str] = {}
     for flag in (*flags, "out", "plot"):
         if getattr(args, flag) is not None:

@@ -6,16 +6,19 @@ import os
 import re
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from fulqrum_gpu.cli import inputs
 from fulqrum_gpu.cli.report import aligned
+from fulqrum_gpu.devices.base import DOUBLE
 from fulqrum_gpu.devices.cuda_short import GPU_TRAITS
 from fulqrum_gpu.log import size_text
 from fulqrum_gpu.methods.choice import largest_basis
-from fulqrum_gpu.methods.problem import pose
+from fulqrum_gpu.methods.problem import Problem, pose
 from fulqrum_gpu.methods.settings import Settings
+from fulqrum_gpu.operators.list_plan import ListPlanner
 from fulqrum_gpu.operators.plan import Machine, Need, choose_layout
 from fulqrum_gpu.parallel.distribution import Distribution
 from fulqrum_gpu.parallel.options import check_options
@@ -35,7 +38,7 @@ def _memory(text: str) -> int:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    inputs.add_problem_arguments(parser, generated=True)
+    inputs.add_problem_arguments(parser, generated=True, lists=True)
     group = parser.add_argument_group("job")
     add = group.add_argument
     add("--ranks", type=inputs.positive, default=1, metavar="N", help="default: 1")
@@ -71,6 +74,45 @@ class _Plan:
     received_bytes: int
     received_blocks: float
     imbalance: float
+    engine: str | None  # of a list of determinants
+    engine_reason: str | None
+
+
+class _Laid(NamedTuple):
+    """A problem on the ranks. Arrays have an entry for each."""
+
+    problem: Problem
+    need: Need
+    sizes: np.ndarray
+    work: np.ndarray
+    received: float  # elements, by the busiest rank
+    grid: tuple[int, int]
+    exchange: str
+    reason: str
+    engine: str | None = None
+    engine_reason: str | None = None
+
+
+def _of_product(problem: Problem, machine: Machine) -> _Laid:
+    problem, (cost, reason) = problem.planned(lambda demand: choose_layout(demand, machine))
+    demand, layout = problem.demand(), cost.layout
+    sizes = Distribution(demand.pattern, layout.grid).sizes
+    counted = Need.of(cost, demand, machine), sizes, cost.work(), cost.received().max()
+    return _Laid(problem, *counted, layout.grid.shape, layout.exchange, reason)
+
+
+def _of_list(problem: Problem, machine: Machine, workers: Workers) -> _Laid:
+    demand = problem.list_demand()
+    plan, grid = ListPlanner(demand, workers).choose(machine), (1, machine.ranks)
+    sizes = np.bincount(plan.owners, demand.subspace.lengths(demand.longest), machine.ranks)
+    laid = problem, plan.need, sizes, plan.work
+    if cost := plan.cost:
+        exchange = cost.layout.exchange, plan.layout_reason
+        return _Laid(*laid, cost.received().max(), grid, *exchange, "masked", plan.reason)
+    received = (sizes.sum() + (np.count_nonzero(sizes) - 2) * sizes)[sizes > 0].max()
+    return _Laid(
+        *laid, received, grid, "visits", "that of the listed engine", "listed", plan.reason
+    )
 
 
 def run(args: argparse.Namespace, comm: Communicator, team: Team) -> int:
@@ -79,7 +121,7 @@ def run(args: argparse.Namespace, comm: Communicator, team: Team) -> int:
     options = check_options(
         args.ranks, {"process_grid": args.grid, "config": inputs.config_from(args)}
     )
-    given = inputs.read_problem(args, team)
+    given = inputs.read_space(args, team)
     settings = Settings(args.nroots, spin_sq=args.spin_sq, irrep=inputs.irrep_from(args, *given))
     settings = replace(settings, precision=args.precision).under(options.config)
     usable = args.memory - min(_CONTEXT_BYTES, args.memory // 10)
@@ -90,38 +132,39 @@ def run(args: argparse.Namespace, comm: Communicator, team: Team) -> int:
     with closing(Workers(cores)) as workers:
         problem = pose(*given, settings, options.config.symmetry_threshold, workers)
         problem = problem.on_device(GPU_TRAITS, args.ranks)
-        problem, (cost, reason) = problem.planned(lambda demand: choose_layout(demand, machine))
-        demand = problem.demand()
-    need = Need.of(cost, demand, machine)
+        laid = (
+            _of_list(problem, machine, workers) if problem.listed else _of_product(problem, machine)
+        )
+    problem, need, sizes, work = laid.problem, laid.need, laid.sizes, laid.work
     memory = need.device
     totals = np.sum(list(memory.values()), axis=0)
-    sizes = Distribution(demand.pattern, cost.layout.grid).sizes
-    work, received = cost.work(), cost.received().max()
-    spare = ((machine.free_bytes - totals) / (demand.itemsize * sizes.clip(1))).min()
+    spare = ((machine.free_bytes - totals) / (DOUBLE.itemsize * sizes.clip(1))).min()
     precision, nroots = problem.precision, args.nroots
-    room = demand.vectors - problem.spare_vectors + spare
+    room = problem.least_vectors - problem.spare_vectors + spare
     fitting = [n for n in range(largest_basis(nroots) + 1) if precision.vectors(nroots, n) <= room]
     plan = _Plan(
         dimension=problem.subspace.dimension,
         sectors=len(problem.sectors),
-        amplitudes_held=demand.pattern.dimension,
+        amplitudes_held=problem.sectors[problem.largest],
         fullest_amplitudes=int(sizes.max()),
         ranks=args.ranks,
-        grid=cost.layout.grid.shape,
-        exchange=cost.layout.exchange,
-        reason=reason,
+        grid=laid.grid,
+        exchange=laid.exchange,
+        reason=laid.reason,
         usable_bytes=machine.free_bytes,
         peak_bytes=int(totals.max()),
         bytes={name: int(values[totals.argmax()]) for name, values in memory.items()},
         host_bytes=need.on_host,
-        vectors=demand.vectors,
+        vectors=problem.least_vectors,
         basis=max(fitting),
         precision=precision.name,
-        basis_bytes=int(demand.itemsize * precision.vectors(nroots, max(fitting)) * sizes.max()),
-        packed=demand.pattern.sign is not None,
-        received_bytes=int(demand.itemsize * received),
-        received_blocks=float(received / sizes.mean()),
+        basis_bytes=int(DOUBLE.itemsize * precision.vectors(nroots, max(fitting)) * sizes.max()),
+        packed=problem.largest.sign is not None,
+        received_bytes=int(DOUBLE.itemsize * laid.received),
+        received_blocks=float(laid.received / sizes.mean()),
         imbalance=float(work.max() / work.mean()),
+        engine=laid.engine,
+        engine_reason=laid.engine_reason,
     )
     print(json.dumps(asdict(plan)) if args.json else _as_text(plan))
     return 0
@@ -140,6 +183,7 @@ def _as_text(plan: _Plan) -> str:
         [
             ("determinants", f"{plan.dimension:,}"),
             ("stored", stored),
+            *([("engine", f"{plan.engine} ({plan.engine_reason})")] if plan.engine else []),
             ("grid", "{}x{}".format(*plan.grid)),
             ("exchange", f"{plan.exchange} ({plan.reason})"),
             (

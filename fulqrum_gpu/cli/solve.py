@@ -29,7 +29,7 @@ _RECORDED = (
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    inputs.add_problem_arguments(parser)
+    inputs.add_problem_arguments(parser, lists=True)
     group = parser.add_argument_group("solver")
     add = group.add_argument
     add("-r", "--residual-norm", type=float, default=1e-5, metavar="R", help="default: 1e-5")
@@ -39,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     inputs.add_precision_argument(group)
     add("--gpu-eigsh", type=int, choices=(0, 1), help="keep the basis on the host (0) or GPU (1)")
     add("--max-matvecs", type=inputs.positive, metavar="N", help="stop after N products")
-    add("--guess", metavar="PATH", help="start from saved states, on any strings")
+    add("--guess", metavar="PATH", help="start from saved states, on any determinants")
     add("--checkpoint", metavar="PATH", help="resume from this folder, and keep it up to date")
     add("--checkpoint-interval", type=float, metavar="SECONDS", help="default: a minute or more")
     beyond.add_arguments(parser)
@@ -91,10 +91,16 @@ def _solve(
     aim = beyond.aim_from(args)
     keywords, paths = inputs.operator_options(args, comm), (args.guess, args.checkpoint)
     if not args.select:
-        hamiltonian, strings = inputs.read_problem(args, team)
-        settings = _settings(args, inputs.irrep_from(args, hamiltonian, strings))
-        solution = solve_on_new_runtime(hamiltonian, strings, settings, *paths, keywords)
+        hamiltonian, space = inputs.read_space(args, team)
+        settings = _settings(args, inputs.irrep_from(args, hamiltonian, space))
+        given = (*space, None) if isinstance(space, tuple) else (None, None, space)
+        solution = solve_on_new_runtime(hamiltonian, given, settings, *paths, keywords)
         return hamiltonian, Result(solution), beyond.Beyond()
+    if inputs.names_list(args):
+        raise ValueError(
+            "--select grows a product of strings, and cannot start from a list of determinants "
+            "(--dets, --as-determinants); give strings, or --counts alone"
+        )
     problem = inputs.read_start(args, team)
     settings = _settings(args, inputs.irrep_from(args, problem[0], None))
     report = log_step if args.json else beyond.print_step
@@ -146,6 +152,7 @@ def _as_json(result: Result, found: beyond.Beyond, first_label: int, seconds: fl
             "matvecs": result.matvecs,
             "seconds": seconds,
             **{name: record[name] for name in _RECORDED},
+            **({"engine": record["engine"]} if "engine" in record else {}),
             **found.as_json(),
         }
     )

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Literal, TypeAlias, TypeVar, cast
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from fulqrum_gpu.devices.lists import ListKernels
 from fulqrum_gpu.tables.diagonal import Diagonal
 from fulqrum_gpu.tables.line_sums import Factors, Gaps, LineSums
 from fulqrum_gpu.tables.merging import PanelCosts
@@ -187,6 +188,7 @@ class Device(ABC):
     lanes: Lanes
     vectors: VectorKernels
     terms: dict[np.dtype, TermKernels]  # by the type of the vectors that they take
+    lists: ListKernels
     short: "Short | None" = None  # None if it has no cheap products
     spare_bytes = 0  # while its pool of memory is no larger, `release` leaves that as it is
 

@@ -18,6 +18,7 @@ from fulqrum_gpu.devices.base import (
     is_cupy,
 )
 from fulqrum_gpu.devices.cpu_launch import CpuTerms, CpuVectors
+from fulqrum_gpu.devices.cpu_list import CpuLists
 from fulqrum_gpu.devices.cpu_short import CpuShort
 from fulqrum_gpu.model.memory import HostShare
 from fulqrum_gpu.tables.workers import Workers
@@ -56,6 +57,7 @@ class CpuDevice(Device):
         self.vectors = CpuVectors(workers)
         terms = CpuTerms(workers, _COEFFICIENT_BYTES)
         self.terms = {DOUBLE: terms}
+        self.lists = CpuLists(workers)
         self.short = CpuShort(workers, terms)
         self._memory_share = memory_share
 

@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 from fulqrum_gpu.devices.base import DOUBLE, Array, Device, Lane, Lanes, Mark, is_cupy
 from fulqrum_gpu.devices.cuda_kernels import FORMS, best_form, short_form
 from fulqrum_gpu.devices.cuda_launch import CudaTerms, CudaVectors
+from fulqrum_gpu.devices.cuda_list import CudaLists
 from fulqrum_gpu.devices.cuda_memory import address, copy
 from fulqrum_gpu.devices.cuda_short import CudaShort
 
@@ -85,6 +86,7 @@ class CudaDevice(Device):
             )
         self.vectors = CudaVectors(cupy, gpu, form, multiprocessors)
         self.terms = {DOUBLE: CudaTerms(cupy, gpu, form, most_shared)}
+        self.lists = CudaLists(gpu, form, most_shared)
         if cheap := short_form(capability, kernels):
             self.short = CudaShort(self, gpu, cheap, multiprocessors, most_shared)
         with self.activate():

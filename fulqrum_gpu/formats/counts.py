@@ -46,20 +46,42 @@ def strings_from_counts(
         Integer arrays (int64, or Python ints from 64 orbitals), the most frequent string first
         and ties ascending.
     """
-    norb = checked_norb(norb)
-    if nelec is None:
-        raise ValueError("choosing among samples needs the electron counts: nelec (--nelec NA,NB)")
-    nelec = checked_nelec(nelec, norb)
+    norb, nelec = _checked(norb, nelec)
     if max_strings is not None and not (is_integer(max_strings) and max_strings > 0):
         raise ValueError(f"max_strings must be a positive integer, not {max_strings!r}")
     if merge_spins and nelec[0] != nelec[1]:
         raise ValueError(f"merge_spins (--merge-spins) needs equal electron counts, not {nelec}")
-    if not isinstance(counts, Mapping):
-        raise ValueError(f"counts must map samples to counts, not be a {type(counts).__name__}")
 
     alpha: defaultdict[int, float] = defaultdict(float)
     beta = alpha if merge_spins else defaultdict(float)
-    kept, dropped = [], []
+    for alpha_half, beta_half, weight in _kept_samples(counts, norb, nelec):
+        alpha[alpha_half] += weight
+        beta[beta_half] += weight
+    return _most_frequent(alpha, max_strings, norb), _most_frequent(beta, max_strings, norb)
+
+
+def determinants_from_counts(
+    counts: Mapping[str, float], norb: int, nelec: tuple[int, int]
+) -> tuple[list[int], list[int]]:
+    """Return the alpha and the beta half of each sample that has the right electron counts."""
+    alpha, beta, _ = zip(*_kept_samples(counts, *_checked(norb, nelec)), strict=True)
+    return list(alpha), list(beta)
+
+
+def _checked(norb: int, nelec: object) -> tuple[int, tuple[int, int]]:
+    norb = checked_norb(norb)
+    if nelec is None:
+        raise ValueError("choosing among samples needs the electron counts: nelec (--nelec NA,NB)")
+    return norb, checked_nelec(nelec, norb)
+
+
+def _kept_samples(
+    counts: object, norb: int, nelec: tuple[int, int]
+) -> list[tuple[int, int, float]]:
+    """The alpha half, the beta half and the weight of those with the right electron counts."""
+    if not isinstance(counts, Mapping):
+        raise ValueError(f"counts must map samples to counts, not be a {type(counts).__name__}")
+    samples, kept, dropped = [], [], []
     for key, count in counts.items():
         beta_half, alpha_half = divmod(_sample(key, 2 * norb), 1 << norb)
         weight = _weight(key, count)
@@ -67,8 +89,7 @@ def strings_from_counts(
             dropped.append(weight)
         elif weight:
             kept.append(weight)
-            alpha[alpha_half] += weight
-            beta[beta_half] += weight
+            samples.append((alpha_half, beta_half, weight))
     if not kept:
         raise ValueError(
             f"none of the {len(counts)} distinct samples has {nelec[0]} alpha electrons in its "
@@ -83,9 +104,9 @@ def strings_from_counts(
             f"dropped {sum(dropped) / (sum(dropped) + sum(kept)):.0%} of the samples, which do not "
             f"have {nelec[0]} alpha electrons in the right half and {nelec[1]} beta electrons in "
             "the left; unless noise explains that, check the bit order and nelec (--nelec)",
-            stacklevel=2,
+            stacklevel=3,
         )
-    return _most_frequent(alpha, max_strings, norb), _most_frequent(beta, max_strings, norb)
+    return samples
 
 
 def read_counts(path: FilePath, *, norb: int | None = None) -> dict[str, float]:

@@ -1,18 +1,33 @@
 """Integrals and strings from a `fulqrum.SubspaceHamiltonian`, without importing fulqrum."""
 
-from typing import Any
+from typing import Any, Protocol, cast
 
 import numpy as np
 
 from fulqrum_gpu.formats.fulqrum_terms import NEGLIGIBLE, Polynomial, qubits_of
 from fulqrum_gpu.model.checks import checked_norb
+from fulqrum_gpu.model.determinants import DeterminantList, Space, require_few
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.model.integrals import Floats
 from fulqrum_gpu.model.memory import require_host_bytes
 from fulqrum_gpu.model.strings import StringSet
-from fulqrum_gpu.model.subspace import resolve_strings
+from fulqrum_gpu.model.subspace import resolve_determinants, resolve_strings
+from fulqrum_gpu.model.words import bits_from_text, words_from_bits
 
 _ARRAYS = 10  # of four indices, at the peak of a conversion
+_AT_ONCE = 1 << 16  # determinants that are held as text
+
+
+class _Holder(Protocol):
+    """What a fulqrum SubspaceHamiltonian tells of its subspace."""
+
+    shape: tuple[int, int]
+
+    def get_n_th_bitstring(self, n: int, /) -> str: ...
+
+
+class _NoProduct(ValueError):
+    """A fulqrum subspace is a plain list."""
 
 
 def is_fulqrum(hsub: Any) -> bool:
@@ -29,23 +44,49 @@ def as_problem(
     return hamiltonian, resolve_strings(hamiltonian, alpha_strs, beta_strs)
 
 
+def as_solvable(
+    hsub: object, alpha_strs: object, beta_strs: object, determinants: object
+) -> tuple[MolecularHamiltonian, Space]:
+    """The same for a solve, which also takes a list of determinants, or that of `hsub`."""
+    strings_given = alpha_strs is not None or beta_strs is not None
+    if determinants is not None and strings_given:
+        raise ValueError(
+            "both strings (alpha_strs, beta_strs) and determinants were given; strings span their "
+            "whole product, and determinants are a list, so give one or the other"
+        )
+    hamiltonian = as_hamiltonian(hsub)
+    if determinants is not None:
+        return hamiltonian, resolve_determinants(hamiltonian, determinants)
+    if not strings_given and is_fulqrum(hsub):
+        try:
+            alpha_strs, beta_strs = _held_strings(hsub, hamiltonian.norb)
+        except _NoProduct:
+            return hamiltonian, _held_determinants(cast(_Holder, hsub), hamiltonian)
+    return hamiltonian, resolve_strings(hamiltonian, alpha_strs, beta_strs)
+
+
+def _is_qubit_operator(operator: object) -> bool:
+    return type(operator).__name__ == "QubitOperator" and hasattr(operator, "to_dict")
+
+
 def as_hamiltonian(hsub: Any) -> MolecularHamiltonian:
     """The integrals of `hsub`, with as much symmetry as its operator has."""
     if isinstance(hsub, MolecularHamiltonian):
         return hsub
-    if not is_fulqrum(hsub):
+    if not (is_fulqrum(hsub) or _is_qubit_operator(hsub)):
         raise ValueError(
-            "expected a MolecularHamiltonian or a fulqrum SubspaceHamiltonian, not "
-            f"{type(hsub).__name__}"
+            "expected a MolecularHamiltonian or a fulqrum SubspaceHamiltonian or QubitOperator, "
+            f"not {type(hsub).__name__}"
         )
-    width = max(hsub.diag_H.width, hsub.off_H.width)
+    parts = (hsub.diag_H, hsub.off_H) if is_fulqrum(hsub) else (hsub,)
+    width = max(part.width for part in parts)
     if width % 2:
         raise ValueError(f"the fulqrum operator has {width} qubits, so not two for each orbital")
     polynomial = Polynomial(checked_norb(width // 2))
     require_host_bytes(_ARRAYS * 8 * polynomial.norb**4, f"the integrals of {width} qubits")
-    constant = complex(hsub.const_energy)
+    constant = complex(hsub.const_energy if is_fulqrum(hsub) else 0.0)
     polynomial.add([("", [], (constant.real, constant.imag))])
-    for part in (hsub.diag_H, hsub.off_H):
+    for part in parts:
         polynomial.add(part.to_dict()["terms"])
     return _most_symmetric(*_coefficients(polynomial))
 
@@ -118,10 +159,11 @@ def _held_strings(hsub: Any, norb: int) -> tuple[list[str], list[str]]:
     for row, left in enumerate(beta):
         places = range(size)[row * len(alpha) : (row + 1) * len(alpha)]
         if list(map(bits, places)) != [left + right for right in alpha]:
-            raise ValueError(
+            raise _NoProduct(
                 "the fulqrum subspace is not a product of alpha and beta half strings: the beta "
                 f"strings {first} and {left} go with different alpha strings. Build it as "
-                "Subspace([alpha, beta]), or give the half strings apart"
+                "Subspace([alpha, beta]), or give the half strings apart; solve and "
+                "FullStrsGPUHamiltonian take any list"
             )
     if alpha != sorted(alpha) or beta != sorted(beta):
         raise ValueError(
@@ -129,3 +171,13 @@ def _held_strings(hsub: Any, norb: int) -> tuple[list[str], list[str]]:
             "give the half strings apart"
         )
     return alpha, beta
+
+
+def _held_determinants(hsub: _Holder, hamiltonian: MolecularHamiltonian) -> DeterminantList:
+    size, norb, halves = hsub.shape[0], hamiltonian.norb, []
+    require_few(size)
+    for first in range(0, size, _AT_ONCE):
+        texts = [*map(hsub.get_n_th_bitstring, range(first, min(first + _AT_ONCE, size)))]
+        bits = bits_from_text(texts, 2 * norb, lambda _: "the fulqrum subspace")
+        halves.append([words_from_bits(half) for half in np.hsplit(bits, 2)])
+    return resolve_determinants(hamiltonian, [*map(np.concatenate, zip(*halves, strict=True))])

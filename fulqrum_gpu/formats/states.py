@@ -9,41 +9,25 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
-from typing import Literal, NamedTuple, TypedDict
+from typing import Literal, TypedDict
 
 import numpy as np
 
 from fulqrum_gpu.formats import generations
 from fulqrum_gpu.formats.atomic import sync_folder
+from fulqrum_gpu.formats.chunks import AnyChunk, Chunk, ListChunk
 from fulqrum_gpu.formats.generations import FORMAT, MANIFEST
 from fulqrum_gpu.formats.history import History
 from fulqrum_gpu.formats.limits import require_shallow
+from fulqrum_gpu.model.determinants import DeterminantList, Space, strings_of
 from fulqrum_gpu.model.strings import StringSet, as_string_set, both_spins
 
-VERSION = 2
+#: Of states on a product of strings, and on a list of determinants.
+VERSION, LIST_VERSION = 2, 3
 _READ_BYTES = 1 << 24
 _NUMBERS = ("energies", "residual_norms", "spin_square")
+_TYPES = ("<f8", "<u8", "<u4")
 _CHUNK_HEAD = 3  # in an index: a chunk's root, rows and columns
-
-
-class Chunk(NamedTuple):
-    """Stored amplitudes: for beta string rows[i], those of the first lengths[i] of `columns`.
-
-    Strings are numbered in ascending order, and lengths never fall. With a sign, an amplitude also
-    stands for its mirror image, which is sign times it, and is then stored times sqrt(2).
-    """
-
-    rows: np.ndarray
-    columns: np.ndarray
-    lengths: np.ndarray
-    values: np.ndarray
-    sign: Literal[1, -1] | None
-
-    @classmethod
-    def of_matrix(cls, rows: range, columns: range, matrix: np.ndarray) -> "Chunk":
-        """A plain [beta, alpha] rectangle."""
-        down, across = np.arange(rows.start, rows.stop), np.arange(columns.start, columns.stop)
-        return cls(down, across, np.full(len(rows), len(columns)), np.ravel(matrix), None)
 
 
 @dataclass(frozen=True)
@@ -124,7 +108,7 @@ def write_array(path: Path, shape: tuple[int, ...], dtype: str, parts: Iterable[
 
 
 def write_block(
-    generation: Path, rank: int, count: int, chunks: Iterable[tuple[int, Chunk]]
+    generation: Path, rank: int, count: int, chunks: Iterable[tuple[int, AnyChunk]], *, listed: bool
 ) -> BlockEntry:
     """Write one rank's `count` amplitudes, given as (root, chunk), and their index."""
     index: list[np.ndarray] = []
@@ -138,7 +122,9 @@ def write_block(
     name, index_name = f"block-{rank}.npy", f"index-{rank}.npy"
     checksum = write_array(generation / name, (count,), "<f8", values())
     entries = sum(map(len, index))
-    index_checksum = write_array(generation / index_name, (entries,), "<u8", index)
+    index_checksum = write_array(
+        generation / index_name, (entries,), "<u4" if listed else "<u8", index
+    )
     index_entry = FileEntry(file=index_name, count=entries, crc32=index_checksum)
     return BlockEntry(file=name, count=count, crc32=checksum, index=index_entry)
 
@@ -149,7 +135,7 @@ def _seal(body: Mapping[str, object]) -> str:
 
 def commit(
     generation: Path,
-    strings: Iterable[StringSet],
+    space: Space,
     blocks: list[BlockEntry],
     summary: Summary,
     history: History | None = None,
@@ -158,10 +144,16 @@ def commit(
     facts = asdict(summary)
     body: dict[str, object] = {"format": FORMAT, "version": VERSION, "generation": generation.name}
     body |= facts.pop("identity") | facts | {name: json_numbers(facts[name]) for name in _NUMBERS}
-    for spin, one in zip(("alpha", "beta"), strings, strict=True):
+    for spin, one in zip(("alpha", "beta"), strings_of(space), strict=True):
         checksum = write_array(generation / f"{spin}.npy", one.words.shape, "<u8", [one.words])
         body["norb"] = one.norb
         body[spin] = FileEntry(file=f"{spin}.npy", count=len(one), crc32=checksum)
+    if isinstance(space, DeterminantList):
+        name, count = "determinants.npy", len(space.starts) - 1 + len(space)
+        parts = np.diff(space.starts), space.columns
+        checksum = write_array(generation / name, (count,), "<u4", parts)
+        body["determinants"] = FileEntry(file=name, count=count, crc32=checksum)
+        body["version"] = LIST_VERSION
     body["blocks"] = blocks
     if history is not None:
         body["selection"] = history.as_json()
@@ -180,6 +172,7 @@ class SavedStates:
     beta: FileEntry
     blocks: list[BlockEntry]
     selection: Mapping[str, object] | None = None  # a `History`, if a selected CI wrote the states
+    determinants: FileEntry | None = None  # if they are on a list
 
     @classmethod
     @contextmanager
@@ -211,10 +204,10 @@ class SavedStates:
             raise ValueError(f"{manifest} is damaged: {error}") from None
         if not isinstance(body, dict) or body.get("format") != FORMAT:
             raise ValueError(f"{manifest} is damaged, or does not describe saved states")
-        if body.get("version") not in (1, VERSION):
+        if body.get("version") not in (1, VERSION, LIST_VERSION):
             raise ValueError(
                 f"{manifest} has format version {body.get('version')}, and this release reads "
-                f"versions 1 to {VERSION}; upgrade fulqrum_gpu"
+                f"versions 1 to {LIST_VERSION}; upgrade fulqrum_gpu"
             )
         if body.pop("sha256", None) != _seal(body):
             raise ValueError(f"{manifest} is damaged: its checksum does not match")
@@ -227,9 +220,8 @@ class SavedStates:
         body["identity"] = Identity(body["integrals"], body["spin_penalty"], body["irrep"])
         summary = Summary(**{field.name: body[field.name] for field in fields(Summary)})
         generation = folder / Path(body["generation"]).name
-        return cls(
-            generation, summary, body["alpha"], body["beta"], body["blocks"], body.get("selection")
-        )
+        optional = body.get("selection"), body.get("determinants")
+        return cls(generation, summary, body["alpha"], body["beta"], body["blocks"], *optional)
 
     @property
     def nroots(self) -> int:
@@ -242,7 +234,7 @@ class SavedStates:
             array = np.lib.format.open_memmap(path, mode="r")
         except Exception as error:  # NumPy's header parser raises many kinds
             raise ValueError(f"{path} is missing or damaged: {error}") from None
-        if array.shape != shape or array.dtype.str not in ("<f8", "<u8") or np.isfortran(array):
+        if array.shape != shape or array.dtype.str not in _TYPES or np.isfortran(array):
             raise ValueError(f"{path} is damaged: its header does not match the manifest")
         if verify:
             data, checksum = array.reshape(-1).view(np.uint8), 0
@@ -261,17 +253,32 @@ class SavedStates:
         )
         return both_spins(alpha, beta)
 
+    def space(self) -> Space:
+        """Those strings, or the list of determinants on them."""
+        strings, entry = self.strings(), self.determinants
+        if entry is None:
+            return strings
+        numbers = self._map(entry, (entry["count"],), verify=True)
+        lengths, columns = np.split(numbers, [len(strings[1])])
+        starts = np.append(0, np.cumsum(lengths, dtype=np.int64))
+        if len(columns) and starts[-1] == len(columns) and columns.max() < len(strings[0]):
+            ascending = np.append(True, columns[1:] > columns[:-1])
+            ascending[starts[:-1].clip(max=len(columns) - 1)] = True
+            if ascending.all():
+                return DeterminantList(strings, starts, columns.astype(np.int32))
+        raise ValueError(f"{self.generation / entry['file']} is damaged: it lists no determinants")
+
     def verify(self, part: int, parts: int) -> None:
         """Check one of `parts` shares of the blocks."""
         for entry in self.blocks[part::parts]:
             self._read(entry, verify=True)
 
-    def chunks(self, root: int) -> Iterator[Chunk]:
+    def chunks(self, root: int) -> Iterator[AnyChunk]:
         """All of one state."""
         for entry in self.blocks:
             yield from (chunk for of, chunk in self._read(entry, verify=False) if of == root)
 
-    def _read(self, entry: BlockEntry, *, verify: bool) -> list[tuple[int, Chunk]]:
+    def _read(self, entry: BlockEntry, *, verify: bool) -> list[tuple[int, AnyChunk]]:
         """One rank's chunks with their roots; the values stay in the file."""
         if "index" not in entry:
             rows, columns = range(*entry["beta"]), range(*entry["alpha"])
@@ -280,7 +287,7 @@ class SavedStates:
         values = self._map(entry, (entry["count"],), verify=verify)
         index = self._map(entry["index"], (entry["index"]["count"],), verify=verify)
         index = index.astype(np.int64)
-        found = []
+        found: list[tuple[int, AnyChunk]] = []
         while len(index):
             root, height, width = index[:_CHUNK_HEAD].tolist()
             cuts = np.cumsum([_CHUNK_HEAD, height, height, width])
@@ -289,7 +296,10 @@ class SavedStates:
             if not (0 <= root < self.nroots and self._fits(down, across, lengths, len(mine))):
                 path = self.generation / entry["index"]["file"]
                 raise ValueError(f"{path} is damaged: it does not describe its amplitudes")
-            found.append((root, Chunk(down, across, lengths, mine, self.summary.signs[root])))
+            if self.determinants is None:
+                found.append((root, Chunk(down, across, lengths, mine, self.summary.signs[root])))
+            else:
+                found.append((root, ListChunk(down, across.astype(np.int32), lengths, mine)))
         return found
 
     def _fits(self, rows: np.ndarray, columns: np.ndarray, lengths: np.ndarray, count: int) -> bool:
@@ -300,4 +310,5 @@ class SavedStates:
         inside = square and all(
             ((numbers >= 0) & (numbers < limit)).all() for numbers, limit in pairs
         )
-        return inside and len(rows) == len(lengths) and lengths.sum() == count
+        own_columns = self.determinants is None or len(columns) == count
+        return inside and own_columns and len(rows) == len(lengths) and lengths.sum() == count

@@ -52,7 +52,8 @@ def read_strings(path: FilePath, *, norb: int | None = None) -> list[str] | NDAr
         if starts_with(stream, ZIP_MAGIC):
             raise ValueError("this is an archive or a workbook; save text or one .npy array")
         with as_text(stream) as text:
-            return _as_texts(*read_text(text, path, norb))
+            (words,), width = read_text(text, path, norb)
+            return _as_texts(words, width)
 
 
 def _at_index(position: int) -> str:

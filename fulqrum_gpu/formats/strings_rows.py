@@ -15,6 +15,8 @@ from fulqrum_gpu.formats.limits import Distinct, Limit
 STRINGS = Limit("strings", 1 << 24)
 REPEATS = Limit("repeated strings", 5_000_000, 1000, "distinct line")
 ALL_CHARACTERS = Limit("characters", 1 << 32)
+DETERMINANTS = Limit("determinants", 1 << 28)
+ALL_CHARACTERS_OF_DETERMINANTS = Limit("characters", 1 << 37)
 
 _COMMENT_MARKS = ("#", "!", "%", "\x1a", "//")
 _COMMENT = re.compile(f"(?:{'|'.join(_COMMENT_MARKS)}).*")
@@ -49,7 +51,7 @@ class Rows:
         return len(self.which)
 
 
-def read_rows(stream: TextIO) -> Iterator[Rows]:
+def read_rows(stream: TextIO, *, determinants: bool = False) -> Iterator[Rows]:
     """Yield the file's rows, within the limits on its size. Only a list may have longer lines."""
     line, characters, count = 1, 0, 0
     is_list: bool | None = None
@@ -65,9 +67,9 @@ def read_rows(stream: TextIO) -> Iterator[Rows]:
         rows, line = _items(block, line, opens) if is_list else _lines(block, line)
         count += len(rows)
         distinct.add(np.fromiter(map(hash, map(tuple, rows.distinct)), np.int64))
-        STRINGS.require(count)
+        (DETERMINANTS if determinants else STRINGS).require(count)
         distinct.require(REPEATS, count)
-        ALL_CHARACTERS.require(characters)
+        (ALL_CHARACTERS_OF_DETERMINANTS if determinants else ALL_CHARACTERS).require(characters)
         limits.LINES.require(line - 1, count)
         limits.CHARACTERS.require(characters, count)
         yield rows

@@ -1,4 +1,4 @@
-"""Finding the half strings in the rows of a text file.
+"""Finding the half strings, or whole determinants, in the rows of a text file.
 
 The first rows settle the column, the width and the titles. Then each block is checked and packed.
 """
@@ -10,6 +10,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TextIO
 
 import numpy as np
@@ -33,6 +34,7 @@ TITLES = Limit("title lines before the first string of 0 and 1", 1000)
 _NUMBER = re.compile(r"[-+]?[0-9.]+(?:E[-+]?[0-9]+)?|0X[0-9A-F]+", re.I)
 _SPIN = re.compile(r"(?<![a-z])(?:alpha|beta)(?![a-z])")
 _DIGIT_LIKE = re.compile(r"[01OoIl]")
+_HALVES = {1: ("",), 2: (", alpha (right) half", ", beta (left) half")}
 _ROWS_FOR_COLUMN = 100
 _COLUMNS_SEARCHED = 1000
 _ROWS_FOR_WIDTH = 10_000
@@ -40,30 +42,57 @@ _ROWS_FOR_WIDTH = 10_000
 _Row = tuple[int, Fields]
 
 
-def read_text(stream: TextIO, path: FilePath, norb: int | None) -> tuple[Words, int]:
-    """Return the strings in the file's order, and their width."""
-    blocks = read_rows(stream)
+def read_text(
+    stream: TextIO, path: FilePath, norb: int | None, spins: int = 1
+) -> tuple[list[Words], int]:
+    """Return the strings in the file's order, and their orbitals.
+
+    With two `spins` a row has both halves, beta on the left, and the lists are alpha and beta.
+    """
+    blocks, given = read_rows(stream, determinants=spins == 2), norb and spins * norb
     first_blocks, head = _head(blocks)
-    column = _string_column(head[:_ROWS_FOR_COLUMN], norb)
+    column = _string_column(head[:_ROWS_FOR_COLUMN], given)
     head = [(line, _rotated(fields, column)) for line, fields in head]
-    width = norb or _usual_width(head)
+    if spins == 2:
+        _require_both_halves(head, norb)
+    width = given or _usual_width(head)
     titles = _skip_titles(head, width, path)
-    if width > MAX_ORBITALS:
+    if width > spins * MAX_ORBITALS:
         raise LineError(head[titles][0], f"{width} digits: the limit is {MAX_ORBITALS} orbitals")
+    if width % spins:
+        raise LineError(head[titles][0], f"{width} digits are not two halves of one width")
 
     sections, seconds = _SpinSections(width), _SecondStrings(width)
     packed, numbers = [], []
     for block in itertools.chain(first_blocks, blocks):
         rows = _strings_first(block, column, titles)
         titles = max(0, titles - len(block))
-        sections.check(rows)
-        packed.append(_packed(rows, width))
+        if spins == 1:
+            sections.check(rows)
+        packed.append(_packed(rows, width, spins))
         numbers.append(rows.lines.astype(np.int32))
         seconds.add(rows)
-    words, lines = np.concatenate(packed), np.concatenate(numbers)
-    common_electron_count(words, lambda position: f"line {lines[position]}")
-    seconds.check(len(words))
-    return words, width
+    halves, lines = [*map(np.concatenate, zip(*packed, strict=True))], np.concatenate(numbers)
+    for words, half in zip(halves, _HALVES[spins], strict=True):
+        common_electron_count(words, partial(_at_line, lines, half))
+    seconds.check(len(lines))
+    return halves, width // spins
+
+
+def _at_line(lines: NDArray[np.int32], half: str, position: int) -> str:
+    return f"line {lines[position]}{half}"
+
+
+def _require_both_halves(rows: list[_Row], norb: int | None) -> None:
+    """Refuse halves that stand alone, or apart: programs differ in which comes first."""
+    width = norb or _usual_width(rows)
+    counts = [sum(_is_string(field, width) for field in fields) for _, fields in rows]
+    form = "a determinant is one string, with its beta half on the left and alpha on the right"
+    if 2 * counts.count(2) > len(rows):
+        raise LineError(rows[counts.index(2)][0], f"two strings stand apart; {form}")
+    if norb and 2 * counts.count(1) > len(rows):
+        cause = f"{norb} digits are one spin's string (read_strings, --alpha-dets); {form}"
+        raise LineError(rows[counts.index(1)][0], cause)
 
 
 def _head(blocks: Iterator[Rows]) -> tuple[list[Rows], list[_Row]]:
@@ -153,12 +182,12 @@ def _strings_first(rows: Rows, column: int, titles: int) -> Rows:
     return replace(rows, distinct=distinct, which=which, lines=rows.lines[titles:])
 
 
-def _packed(rows: Rows, width: int) -> Words:
+def _packed(rows: Rows, width: int, spins: int) -> list[Words]:
     def locate(position: int) -> str:
         return f"line {rows.lines[np.argmax(rows.which == position)]}"
 
     bits = bits_from_text([fields[0] for fields in rows.distinct], width, locate)
-    return words_from_bits(bits)[rows.which]
+    return [words_from_bits(half)[rows.which] for half in np.hsplit(bits, spins)]
 
 
 @dataclass

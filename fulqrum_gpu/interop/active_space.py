@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fulqrum_gpu.formats.states import Chunk
+from fulqrum_gpu.formats.chunks import Chunk
 from fulqrum_gpu.methods.guess import Guess
 from fulqrum_gpu.methods.lowest import Solution, lowest_states
 from fulqrum_gpu.methods.settings import Settings
@@ -87,7 +88,7 @@ class ActiveSpace:
                 self.runtime, hamiltonian, self.strings, settings,
                 guess=guess if starts else None, earlier=self._solved,
             )  # fmt: skip
-            self._solved = solution.states[0].storage.tiling
+            self._solved = cast(Tiling, solution.states[0].storage.tiling)
             return solution, [state.amplitudes() for state in solution.states]
 
     def close(self) -> None:

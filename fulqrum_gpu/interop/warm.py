@@ -8,7 +8,8 @@ import threading
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
-from fulqrum_gpu.formats.states import Chunk, Summary
+from fulqrum_gpu.formats.chunks import AnyChunk
+from fulqrum_gpu.formats.states import Summary
 from fulqrum_gpu.methods.guess import Guess
 from fulqrum_gpu.methods.lowest import Solution
 from fulqrum_gpu.parallel.seats import Seat, all_seated
@@ -24,7 +25,7 @@ class KeptState:
     """This rank's chunks of a lowest state."""
 
     strings: Strings
-    chunks: list[Chunk]
+    chunks: list[AnyChunk]
     summary: Summary
     problem: Hashable
     seat: Seat

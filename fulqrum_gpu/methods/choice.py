@@ -85,7 +85,7 @@ class _Room:
 
     def mixed(self, reason: str) -> Choice | None:
         """The mixed-precision Davidson's place, if it has one."""
-        longest = max(sector.storage.shortened.size for sector in self._sectors)
+        longest = max(sector.product[1].shortened.size for sector in self._sectors)
         ratio = self.runtime.short.dtype.itemsize * longest / max(1, self.vector_bytes)
         vectors, least = (
             partial(mixed_vectors, self.nroots, ratio=ratio),

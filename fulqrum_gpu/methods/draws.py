@@ -8,10 +8,10 @@ import numpy as np
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.model.orbsym import Labels
 from fulqrum_gpu.model.words import Words
+from fulqrum_gpu.operators.kinds import AnyStorage
 from fulqrum_gpu.operators.lines import Lines
 from fulqrum_gpu.operators.outside import Drawn
 from fulqrum_gpu.spaces.border import Border, are_singles
-from fulqrum_gpu.spaces.storage import Storage
 from fulqrum_gpu.tables.importance import excitation_strengths
 from fulqrum_gpu.tables.sampling import draw_probabilities, drawn_strings
 
@@ -44,7 +44,7 @@ class Sampler:
 
     def __init__(
         self,
-        storage: Storage,
+        storage: AnyStorage,
         hamiltonian: MolecularHamiltonian,
         found: Labels,
         weights: tuple[np.ndarray, np.ndarray],

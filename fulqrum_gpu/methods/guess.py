@@ -6,42 +6,49 @@ from pathlib import Path
 
 import numpy as np
 
+from fulqrum_gpu.formats.chunks import AnyChunk
 from fulqrum_gpu.formats.generations import holds_nothing
-from fulqrum_gpu.formats.states import Chunk, Identity, SavedStates, Summary
+from fulqrum_gpu.formats.states import Identity, SavedStates, Summary
 from fulqrum_gpu.methods.problem import Problem
 from fulqrum_gpu.methods.saving import reading
+from fulqrum_gpu.model.determinants import Space, same_space, strings_of
 from fulqrum_gpu.model.orbsym import string_irreps
-from fulqrum_gpu.model.strings import StringSet
+from fulqrum_gpu.operators.kinds import AnyState
 from fulqrum_gpu.parallel.distribution import Sign
 from fulqrum_gpu.parallel.team import Team
 from fulqrum_gpu.spaces.addresses import group_weights
-from fulqrum_gpu.spaces.state import State, everyones_chunks
+from fulqrum_gpu.spaces.state import everyones_chunks
 from fulqrum_gpu.spaces.subspace import Strings, Subspace
 
 
 @dataclass(frozen=True)
 class Guess:
-    """States on any strings. `chunks(root)` gives all of one, and may be collective."""
+    """States on any strings or list. `chunks(root)` gives all of one, and may be collective."""
 
-    strings: Strings
+    space: Space
     nroots: int
-    chunks: Callable[[int], Iterable[Chunk]]
+    chunks: Callable[[int], Iterable[AnyChunk]]
     summary: Summary | None = None  # None where nothing is known of them
+
+    @property
+    def strings(self) -> Strings:
+        """Those by which the chunks are named."""
+        return strings_of(self.space)
 
     @classmethod
     def of_saved(cls, saved: SavedStates) -> "Guess":
         """From an opened folder."""
-        return cls(saved.strings(), saved.nroots, saved.chunks, saved.summary)
+        return cls(saved.space(), saved.nroots, saved.chunks, saved.summary)
 
     @classmethod
-    def of_states(cls, states: Sequence[State], summary: Summary) -> "Guess":
+    def of_states(cls, states: Sequence[AnyState], summary: Summary) -> "Guess":
         """From states on their devices, which the ranks pass to each other when they are read."""
         storage = states[0].storage
 
-        def chunks(root: int) -> Iterator[Chunk]:
+        def chunks(root: int) -> Iterator[AnyChunk]:
             return everyones_chunks(storage.runtime.team, states[root].chunks())
 
-        return cls(storage.subspace.strings, len(states), chunks, summary)
+        return cls(storage.subspace.space, len(states), chunks, summary)
 
     def require_fit(self, subspace: Subspace) -> None:
         """Refuse a guess with other orbitals or electrons."""
@@ -57,8 +64,9 @@ class Guess:
         ours = problem.identity()
         theirs = self.summary.identity if self.summary else Identity("unknown", None, None)
         names = [f.name for f in fields(ours) if getattr(ours, f.name) != getattr(theirs, f.name)]
-        if not all(map(StringSet.same_as, self.strings, problem.subspace.strings)):
-            names.append("strings")
+        if not same_space(self.space, problem.subspace.space):
+            products = isinstance(self.space, tuple) and not problem.listed
+            names.append("strings" if products else "determinants")
         return [name.replace("_", " ") for name in names]
 
     def converged_to(self, tol: float) -> bool:

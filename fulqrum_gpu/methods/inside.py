@@ -8,10 +8,10 @@ import numpy as np
 from fulqrum_gpu.formats.states import Summary
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.model.orbsym import Labels
+from fulqrum_gpu.operators.kinds import AnyState, AnyTerms, operator_on, string_sizes, terms_on
 from fulqrum_gpu.operators.lines import Lines, add_line_sums
-from fulqrum_gpu.operators.operator import Operator
 from fulqrum_gpu.operators.terms import HamiltonianTerms
-from fulqrum_gpu.spaces.state import State
+from fulqrum_gpu.spaces.list_storage import ListState
 from fulqrum_gpu.tables.line_sums import LOSS, SQUARES, Gaps
 
 
@@ -37,14 +37,23 @@ class Inside(NamedTuple):
 
     moments: Moments
     weights: tuple[np.ndarray, np.ndarray]  # by position: the sum of C^2 over a string's line
-    losses: tuple[np.ndarray, np.ndarray]  # the sum of C^2 |D - <H>|: the energy that it brings
+    # The sum of C^2 |D - <H>|: the energy that it brings. Only a product's strings are selected.
+    losses: tuple[np.ndarray, ...] = ()
 
 
 def look_inside(
-    state: State, hamiltonian: MolecularHamiltonian, found: Labels, moments: Moments | None
+    state: AnyState, hamiltonian: MolecularHamiltonian, found: Labels, moments: Moments | None
 ) -> Inside:
     """Collective. Unless the moments are known, that takes a product."""
-    storage, team = state.storage, state.storage.runtime.team
+    team = state.storage.runtime.team
+    if isinstance(state, ListState):
+        with team.together():
+            moments = moments or _measured(
+                state, terms_on(state.storage.tiling, hamiltonian, found)
+            )
+        alpha_sizes, beta_sizes = string_sizes(state)
+        return team.broadcast(Inside(moments, (alpha_sizes.weights, beta_sizes.weights)))
+    storage = state.storage
     with team.together():
         terms = HamiltonianTerms(storage.tiling, hamiltonian, found)
         moments = moments or _measured(state, terms)
@@ -58,8 +67,8 @@ def look_inside(
     return team.broadcast(Inside(moments, weights, losses))
 
 
-def _measured(state: State, terms: HamiltonianTerms) -> Moments:
-    algebra, operator = state.storage.runtime.algebra, Operator(terms, state.storage)
+def _measured(state: AnyState, terms: AnyTerms) -> Moments:
+    algebra, operator = state.storage.runtime.algebra, operator_on(terms, state.storage)
     operator.build_tables()
     product = state.storage.empty()
     operator.apply(state.vector, product)

@@ -18,8 +18,8 @@ from fulqrum_gpu.methods.pspace import too_small_to_iterate
 from fulqrum_gpu.methods.saving import save_checkpoint
 from fulqrum_gpu.methods.screen import Screen
 from fulqrum_gpu.methods.sector import Sector
+from fulqrum_gpu.operators.kinds import AnyState, state_of
 from fulqrum_gpu.operators.plan import DoesNotFit
-from fulqrum_gpu.spaces.state import State
 
 _RETRIES = 2  # of a solve whose own residuals passed and whose true ones did not
 _STALLED = "the solver stalled, perhaps at the limit of double precision"
@@ -30,7 +30,7 @@ class Root(NamedTuple):
     """One of a sector's."""
 
     sector: Sector
-    state: State
+    state: AnyState
     measure: Measure
 
 
@@ -95,7 +95,7 @@ class Iteration:
     def roots(self) -> list[Root]:
         """In ascending order of their values with the penalty."""
         roots = [
-            Root(sector, State(sector.storage, x), measure)
+            Root(sector, state_of(sector.storage, x), measure)
             for sector in self._sectors
             for measure, x in zip(sector.measured(), sector.vectors, strict=True)
         ]

@@ -1,4 +1,4 @@
-"""The lowest states of a Hamiltonian on some strings: the one solve that every front end calls."""
+"""The lowest states of a Hamiltonian in some space: the one solve that every front end calls."""
 
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -20,17 +20,24 @@ from fulqrum_gpu.methods.sector import Sector
 from fulqrum_gpu.methods.settings import Settings
 from fulqrum_gpu.methods.start import complete_starts
 from fulqrum_gpu.methods.warm_start import guard_guess, take_guess
+from fulqrum_gpu.model.determinants import Space
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.operators.cheap import CheapOperator
+from fulqrum_gpu.operators.kinds import (
+    AnyOperator,
+    AnyState,
+    AnyTiling,
+    log_layout,
+    operator_on,
+    storage_on,
+    terms_on,
+)
+from fulqrum_gpu.operators.list_plan import plan_listing
 from fulqrum_gpu.operators.operator import Operator
-from fulqrum_gpu.operators.plan import log_tiling, plan_tiling
+from fulqrum_gpu.operators.plan import plan_tiling
 from fulqrum_gpu.operators.spin import begin_spin_tables
-from fulqrum_gpu.operators.terms import HamiltonianTerms, require_same_problem
+from fulqrum_gpu.operators.terms import require_same_problem
 from fulqrum_gpu.parallel.runtime import Runtime, Stopwatch
-from fulqrum_gpu.spaces.state import State
-from fulqrum_gpu.spaces.storage import Storage
-from fulqrum_gpu.spaces.subspace import Strings
-from fulqrum_gpu.spaces.tiling import Tiling
 from fulqrum_gpu.tables.workers import limiting_blas
 
 _PRELOAD_DIMENSION = 1 << 22  # smaller problems have their tables too soon to hide anything
@@ -40,7 +47,7 @@ _PRELOAD_DIMENSION = 1 << 22  # smaller problems have their tables too soon to h
 class Solution:
     """The roots in ascending order, left on the devices."""
 
-    states: list[State]
+    states: list[AnyState]
     summary: Summary
     record: dict[str, object]  # the settings, the choices and the timings; safe for JSON
     why_not: str | None = None  # why it has not converged
@@ -50,12 +57,12 @@ class Solution:
 def lowest_states(
     runtime: Runtime,
     hamiltonian: MolecularHamiltonian,
-    strings: Strings,
+    space: Space,
     settings: Settings,
     *,
     guess: Guess | None = None,
     checkpoint: Path | None = None,
-    earlier: Tiling | None = None,
+    earlier: AnyTiling | None = None,
 ) -> Solution:
     """Collective, within `runtime.active()`.
 
@@ -65,7 +72,7 @@ def lowest_states(
     seconds, tally = Stopwatch(), Tally()
     with catching_signals(checkpoint is not None) as signals:
         with seconds.timing("setup"), limiting_blas(1):
-            problem = _posed(runtime, hamiltonian, strings, settings, earlier)
+            problem = _posed(runtime, hamiltonian, space, settings, earlier)
             settings = problem.settings
             guess = _chosen_guess(runtime, problem, guess, checkpoint)
             problem, tiling = _planned(runtime, problem, earlier)
@@ -79,7 +86,7 @@ def lowest_states(
             _finish_tables(problem, operator)
         seconds["setup"] += sum(runtime.seconds.values())
         runtime.seconds.clear()  # only a runtime's first solve has waited for it
-        log_tiling(tiling, seconds["setup"])
+        log_layout(tiling, seconds["setup"])
         watched = signals if checkpoint else None
         progress = Progress(
             runtime.team, tally, settings.tol, watched, settings.checkpoint_interval
@@ -119,7 +126,7 @@ def lowest_states(
         "searches": iteration.searches,
     }
     summary = iteration.summary(converged=why_not is None)
-    operator.terms.tables.clear()
+    operator.terms.clear()
     runtime.device.release()
     return Solution(states, summary, record, why_not, terminated)
 
@@ -127,15 +134,15 @@ def lowest_states(
 def _posed(
     runtime: Runtime,
     hamiltonian: MolecularHamiltonian,
-    strings: Strings,
+    space: Space,
     settings: Settings,
-    earlier: Tiling | None,
+    earlier: AnyTiling | None,
 ) -> Problem:
     team, threshold = runtime.team, runtime.options.config.symmetry_threshold
-    require_same_problem(team, hamiltonian, strings)
+    require_same_problem(team, hamiltonian, space)
     subspace = earlier.subspace if earlier else None
     settings = settings.under(runtime.options.config)
-    problem = pose(hamiltonian, strings, settings, threshold, runtime.workers, subspace)
+    problem = pose(hamiltonian, space, settings, threshold, runtime.workers, subspace)
     symmetry = {"irrep": problem.symmetry.irrep, "orbsym": problem.symmetry.orbsym.tolist()}
     team.require_same_values(asdict(settings) | symmetry)
     shorts = team.gather(runtime.short.traits if runtime.device.short else None)
@@ -158,29 +165,33 @@ def _chosen_guess(
     return guess
 
 
-def _planned(runtime: Runtime, problem: Problem, earlier: Tiling | None) -> tuple[Problem, Tiling]:
+def _planned(
+    runtime: Runtime, problem: Problem, earlier: AnyTiling | None
+) -> tuple[Problem, AnyTiling]:
     with runtime.team.together(), runtime.device.lanes.phase("plan"):
         if earlier is not None and earlier.subspace is problem.subspace:
             return problem, earlier
+        if problem.listed:
+            return problem, plan_listing(runtime, problem.list_demand())
         return problem.planned(partial(plan_tiling, runtime))
 
 
-def _begin_operator(problem: Problem, tiling: Tiling) -> Operator:
+def _begin_operator(problem: Problem, tiling: AnyTiling) -> AnyOperator:
     """H in the largest sector, whose tables serve the others too; they are begun, not built."""
     runtime, settings = tiling.runtime, problem.settings
     with runtime.team.together(), runtime.device.lanes.phase("tables"):
-        terms = HamiltonianTerms(tiling, problem.hamiltonian, problem.symmetry.found)
-        operator = Operator(terms, Storage(tiling, *problem.largest))
+        terms = terms_on(tiling, problem.hamiltonian, problem.symmetry.found)
+        operator = operator_on(terms, storage_on(terms, *problem.largest))
         operator.begin_tables()
-        if problem.hamiltonian.restricted:
-            begin_spin_tables(operator.source)
         cheap, penalty = problem.precision.short is not None, problem.penalty
-        if cheap and penalty is not None and not penalty.squared:
-            begin_spin_tables(operator.source, diagonal=False)
+        if isinstance(operator, Operator) and problem.hamiltonian.restricted:
+            begin_spin_tables(operator.source)
+            if cheap and penalty is not None and not penalty.squared:
+                begin_spin_tables(operator.source, diagonal=False)
         if not cheap and settings.solver != "davidson":
             primme_status(gpu=False)  # loads its BLAS, in time for the solver's limit on threads
-        if problem.subspace.dimension >= _PRELOAD_DIMENSION:
-            terms.preload()
+        if isinstance(operator, Operator) and problem.subspace.dimension >= _PRELOAD_DIMENSION:
+            operator.terms.preload()
             primme_on_gpu = settings.solver != "davidson" and settings.gpu_basis is not False
             if cheap:
                 runtime.short.preload()
@@ -189,23 +200,23 @@ def _begin_operator(problem: Problem, tiling: Tiling) -> Operator:
     return operator
 
 
-def _finish_tables(problem: Problem, operator: Operator) -> None:
+def _finish_tables(problem: Problem, operator: AnyOperator) -> None:
     runtime, penalty = operator.source.runtime, problem.penalty
     with runtime.team.together(), runtime.device.lanes.phase("tables"):
-        if problem.precision.short is not None:
+        if isinstance(operator, Operator) and problem.precision.short is not None:
             spin = penalty.terms if penalty else None
             CheapOperator(operator.terms, operator.source, spin).build_tables()
-        operator.terms.tables.finish()
+        operator.build_tables()
 
 
-def _sectors(problem: Problem, operator: Operator, tally: Tally) -> list[Sector]:
+def _sectors(problem: Problem, operator: AnyOperator, tally: Tally) -> list[Sector]:
     terms, tiling = operator.terms, operator.terms.tiling
     long = problem.subspace.dimension >= _PRELOAD_DIMENSION
     with tiling.runtime.device.lanes.phase("P-space"):
         spectra, scale = solve_pspaces(problem, terms, here=long)
     sectors = []
     for key, dimension in problem.sectors.items():
-        storage = operator.source if key == problem.largest else Storage(tiling, *key)
+        storage = operator.source if key == problem.largest else storage_on(terms, *key)
         of_sign = sum(size for other, size in problem.sectors.items() if other.sign == key.sign)
         share, irreps = dimension / of_sign, problem.symmetry.merged
         sector = Sector(storage, terms, spectra[key], scale, problem.penalty, tally, share, irreps)
@@ -233,7 +244,7 @@ def _start(problem: Problem, sectors: list[Sector], guess: Guess | None) -> bool
 
 
 def _predictions(
-    problem: Problem, operator: Operator, sectors: list[Sector], choice: Choice
+    problem: Problem, operator: AnyOperator, sectors: list[Sector], choice: Choice
 ) -> dict[str, object]:
     """This rank's peaks. The dense solves on the host are over before the vectors are made."""
     vectors = choice.vectors + problem.spare_vectors
@@ -249,7 +260,7 @@ def _predictions(
     return {"predicted_bytes": on_device, "predicted_host_bytes": on_host + dense}
 
 
-def _log_choices(operator: Operator, problem: Problem, choice: Choice) -> None:
+def _log_choices(operator: AnyOperator, problem: Problem, choice: Choice) -> None:
     storage, symmetry = operator.source, problem.symmetry
     rank = storage.runtime.team.rank
     memory = operator.memory(choice.vectors + problem.spare_vectors)

@@ -10,8 +10,7 @@ from fulqrum_gpu.devices.base import Array, Lanes
 from fulqrum_gpu.model.checks import require_number
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.operators.cheap import SpinPenalty
-from fulqrum_gpu.operators.operator import Operator
-from fulqrum_gpu.operators.spin import add_spin_square
+from fulqrum_gpu.operators.kinds import AnyOperator
 
 
 @dataclass(frozen=True)
@@ -108,7 +107,7 @@ class Tally:
 class PenalisedHamiltonian:
     """H with the penalty, within one storage. All methods are collective."""
 
-    def __init__(self, operator: Operator, penalty: Penalty | None, tally: Tally) -> None:
+    def __init__(self, operator: AnyOperator, penalty: Penalty | None, tally: Tally) -> None:
         self.operator = operator
         self.storage = operator.source
         self.penalty = penalty
@@ -127,14 +126,14 @@ class PenalisedHamiltonian:
             excess = storage.empty()
             self._excess(x, excess)
             self.operator.apply(x, y)
-            add_spin_square(storage, excess, y, penalty.shift, penalty.value)
+            self.operator.add_spin_square(excess, y, penalty.shift, penalty.value)
         else:
             self.operator.apply_with_spin(x, y, penalty.shift, penalty.value)
 
     def _excess(self, x: Array, y: Array) -> None:
         """y = (S^2 - the value aimed for) x."""
         self.storage.runtime.device.zero(y)
-        add_spin_square(self.storage, x, y, 1.0, self.penalty.value if self.penalty else 0.0)
+        self.operator.add_spin_square(x, y, 1.0, self.penalty.value if self.penalty else 0.0)
 
     def measure(self, x: Array, work: Array) -> Measure:
         """Normalise x and judge it; `work` is overwritten."""

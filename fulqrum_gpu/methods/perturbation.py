@@ -22,9 +22,11 @@ from fulqrum_gpu.methods.inside import Inside, Moments, look_inside
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.model.second_order import SecondOrder
 from fulqrum_gpu.model.words import Words
+from fulqrum_gpu.operators.kinds import AnyState
 from fulqrum_gpu.operators.lines import Intruder
+from fulqrum_gpu.operators.list_outside import ListOutside
 from fulqrum_gpu.operators.outside import Drawn, Outside
-from fulqrum_gpu.spaces.state import State
+from fulqrum_gpu.spaces.list_storage import ListState
 from fulqrum_gpu.tables.line_sums import SECOND_ORDER, SQUARES, SUMS, Gaps
 from fulqrum_gpu.tables.symmetry import find_irreps
 from fulqrum_gpu.tables.workers import limiting_blas
@@ -75,7 +77,7 @@ class Perturbation(NamedTuple):
 
 
 def perturbation(
-    state: State,
+    state: AnyState,
     hamiltonian: MolecularHamiltonian,
     moments: Moments | None,
     error: float,
@@ -99,7 +101,11 @@ def perturbation(
         rng = np.random.default_rng(seed)
         with runtime.team.together():
             sampler = Sampler(state.storage, hamiltonian, found, inside.weights, rng)
-        estimate = _Estimate(state, sampler, Outside(state, hamiltonian, found, gaps), error)
+        given = hamiltonian, found, gaps
+        outside = (
+            ListOutside(state, *given) if isinstance(state, ListState) else Outside(state, *given)
+        )
+        estimate = _Estimate(state, sampler, outside, error)
         estimate.run(strings, share)
     totals, errors = estimate.totals().tolist(), estimate.errors().tolist()
     sums = SecondOrder(
@@ -117,7 +123,9 @@ class _Estimate:
 
     last: _Summed
 
-    def __init__(self, state: State, sampler: Sampler, outside: Outside, error: float) -> None:
+    def __init__(
+        self, state: AnyState, sampler: Sampler, outside: Outside | ListOutside, error: float
+    ) -> None:
         self._sampler = sampler
         self._outside = outside
         self._error = error
@@ -279,5 +287,5 @@ def intruder_warning(intruder: Intruder, norb: int, root: int) -> str:
         f"{-intruder.gap:.3g} {fault} for the outside determinant with alpha "
         f"{intruder.alpha:0{norb}b} ({intruder.alpha}) and beta {intruder.beta:0{norb}b} "
         f"({intruder.beta}), whose first-order amplitude is {intruder.amplitude:.3g}. Add its "
-        "strings to the subspace"
+        "strings to the subspace, or it to the list"
     )

@@ -48,13 +48,15 @@ DOUBLE_PRECISION = Precision(None, "asked for")
 
 
 def choose_precision(
-    settings: Settings, short: ShortTraits | None, pattern: Pattern, ranks: int
+    settings: Settings, short: ShortTraits | None, pattern: Pattern | None, ranks: int
 ) -> Precision:
-    """For a device with this short arithmetic, and longest vectors of this pattern."""
+    """For a device with this short arithmetic, and longest vectors of this pattern, or a list."""
     if settings.precision == "double":
         return DOUBLE_PRECISION
     obstacle = None
-    if settings.solver == "primme":
+    if pattern is None:
+        obstacle = "a list of determinants has no cheap products"
+    elif settings.solver == "primme":
         obstacle = "PRIMME runs in FP64"
     elif settings.gpu_basis is False:
         obstacle = "a basis on the host (--gpu-eigsh 0) takes PRIMME, which runs in FP64"
@@ -62,7 +64,7 @@ def choose_precision(
         obstacle = "cheap products need a GPU of compute capability 7.5 or later"
     if obstacle is not None and settings.precision == "mixed":
         raise ValueError(f"mixed precision (precision, FQ_PRECISION) cannot be had: {obstacle}")
-    if obstacle is not None or short is None:
+    if obstacle is not None or short is None or pattern is None:
         return Precision(None, str(obstacle))
     rows = sum(len(pattern.row_groups[pair[0]]) for pair in filter(pattern.stores, pattern.pairs))
     gaps = (short.alignment - 1) * rows / pattern.dimension

@@ -13,11 +13,14 @@ from fulqrum_gpu.methods.precision import DOUBLE_PRECISION, Precision, choose_pr
 from fulqrum_gpu.methods.settings import Settings
 from fulqrum_gpu.methods.symmetry import Symmetry, choose_symmetry
 from fulqrum_gpu.model.checks import is_integer
+from fulqrum_gpu.model.determinants import Space, size_of, strings_of
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.operators.footprint import Uses
+from fulqrum_gpu.operators.list_plan import ListDemand
 from fulqrum_gpu.operators.plan import Demand, DoesNotFit
 from fulqrum_gpu.parallel.distribution import Sign
-from fulqrum_gpu.spaces.subspace import Strings, Subspace
+from fulqrum_gpu.spaces.list_subspace import ListSubspace, subspace_of
+from fulqrum_gpu.spaces.subspace import Subspace
 from fulqrum_gpu.tables.workers import Workers
 
 _Plan = TypeVar("_Plan")
@@ -48,8 +51,13 @@ class Problem:
 
     def on_device(self, short: ShortTraits | None, ranks: int) -> "Problem":
         """With its precision chosen, for so many devices with this short arithmetic."""
-        pattern = self.subspace.pattern(*self.largest)
+        pattern = None if self.listed else self.subspace.pattern(*self.largest)
         return replace(self, precision=choose_precision(self.settings, short, pattern, ranks))
+
+    @property
+    def listed(self) -> bool:
+        """Whether it is posed on a list of determinants."""
+        return isinstance(self.subspace, ListSubspace)
 
     @property
     def largest(self) -> SectorKey:
@@ -61,13 +69,24 @@ class Problem:
         """What a product holds beside its input and output."""
         return int(self.penalty is not None and self.penalty.squared)
 
+    @property
+    def least_vectors(self) -> float:
+        """What the leanest solver holds, if all roots lie in the largest sector."""
+        return self.precision.least_vectors(self.settings.nroots) + self.spare_vectors
+
+    def list_demand(self) -> ListDemand:
+        """What that solver needs on a list."""
+        assert isinstance(self.subspace, ListSubspace)
+        irreps, found = tuple(key.irrep for key in self.sectors), self.symmetry.found
+        return ListDemand(self.subspace, irreps, self.least_vectors, found, self.hamiltonian)
+
     def demand(self) -> Demand:
-        """What the leanest solver needs, if all roots lie in the largest sector."""
+        """What it needs on a product."""
         every_irrep, short = self.symmetry.irrep is None, self.precision.short
         return Demand(
             subspace=self.subspace,
             pattern=self.subspace.pattern(*self.largest),
-            vectors=self.precision.least_vectors(self.settings.nroots) + self.spare_vectors,
+            vectors=self.least_vectors,
             found=self.symmetry.found,
             uses=Uses(self.hamiltonian, solves=True, every_irrep=every_irrep, short=short),
         )
@@ -98,6 +117,8 @@ class Problem:
     def packing(self) -> tuple[str, str]:
         """What is made of alpha-beta symmetry, and why."""
         signs = sorted({sign for _, sign in self.sectors if sign}, reverse=True)
+        if self.listed:
+            return "unused", "a list of determinants is stored whole"
         if not signs:
             return "unused", "the two spins differ in their strings or integrals"
         listed = " and ".join(f"{sign:+d}" for sign in signs)
@@ -106,7 +127,7 @@ class Problem:
 
 def pose(
     hamiltonian: MolecularHamiltonian,
-    strings: Strings,
+    space: Space,
     settings: Settings,
     threshold: float,
     workers: Workers,
@@ -116,24 +137,24 @@ def pose(
 
     `earlier` is a subspace of the same strings, whose links are kept if its labels still hold.
     """
-    settings.check(len(strings[0]) * len(strings[1]))
-    symmetry = choose_symmetry(hamiltonian, strings, settings, threshold)
+    settings.check(size_of(space))
+    symmetry = choose_symmetry(hamiltonian, strings_of(space), settings, threshold)
     if settings.merge_irreps and symmetry.irrep is None:
         symmetry = symmetry.without_blocks()
     if earlier is not None and np.array_equal(earlier.orbsym, symmetry.orbsym):
         subspace = earlier
     else:
-        subspace = Subspace(strings, symmetry.orbsym, workers)
+        subspace = subspace_of(space, symmetry.orbsym, workers)
     penalty = None
     if settings.spin_sq is not None:
         penalty = Penalty.checked(
             settings.spin_sq, settings.spin_shift, hamiltonian, subspace.nelec
         )
     irreps = subspace.irreps if symmetry.irrep is None else [symmetry.irrep]
-    packed = subspace.square and hamiltonian.restricted
+    packed = subspace.packable and hamiltonian.restricted
     signs: tuple[Sign | None, ...] = (1, -1) if packed else (None,)
     keys = [SectorKey(irrep, sign) for irrep in irreps for sign in signs]
-    sectors = {key: size for key in keys if (size := subspace.pattern(*key).dimension)}
+    sectors = {key: size for key in keys if (size := subspace.count(*key))}
     states = sum(sectors.values())
     if settings.or_fewer:
         settings = replace(settings, nroots=min(settings.nroots, states))
@@ -150,8 +171,9 @@ def _require_room(count: int, settings: Settings, symmetry: Symmetry, subspace: 
     if not is_integer(settings.irrep):
         asked = f"the irrep of the determinant {settings.irrep}"
     if count == 0:
+        holder = "the list has" if isinstance(subspace, ListSubspace) else "the strings form"
         raise ValueError(
-            f"the strings form no determinant of {asked}: with orbsym={symmetry.orbsym.tolist()} "
+            f"{holder} no determinant of {asked}: with orbsym={symmetry.orbsym.tolist()} "
             f"({symmetry.reason}), they have the irreps {subspace.irreps}"
         )
     if count < settings.nroots:

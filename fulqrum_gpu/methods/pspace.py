@@ -14,11 +14,9 @@ from fulqrum_gpu.devices.base import DOUBLE, Array
 from fulqrum_gpu.methods.penalty import Penalty
 from fulqrum_gpu.methods.problem import Problem, SectorKey
 from fulqrum_gpu.model.memory import available_host_bytes, require_host_bytes
-from fulqrum_gpu.operators.diagonal import StoredDiagonal
+from fulqrum_gpu.operators.kinds import AnyStorage, AnyTerms, diagonal_on, storage_on
 from fulqrum_gpu.operators.spin import spin_constant
-from fulqrum_gpu.operators.terms import HamiltonianTerms
 from fulqrum_gpu.parallel.distribution import Sign
-from fulqrum_gpu.spaces.storage import Storage
 from fulqrum_gpu.tables.dense import dense_matrices
 from fulqrum_gpu.tables.workers import limiting_blas
 
@@ -60,7 +58,7 @@ class Scale(NamedTuple):
 
 
 def solve_pspaces(
-    problem: Problem, terms: HamiltonianTerms, *, here: bool = False
+    problem: Problem, terms: AnyTerms, *, here: bool = False
 ) -> tuple[dict[SectorKey, Spectrum], Scale]:
     """Collective. Every sector's spectrum, which is the same on any grid.
 
@@ -72,7 +70,7 @@ def solve_pspaces(
     pending = []
     with limiting_blas(1 if max(sizes.values()) <= _THREADED_SIZE else runtime.workers.count):
         for irrep, size in sizes.items():
-            chosen = _determinants(terms, Storage(terms.tiling, irrep, sign), size)
+            chosen = _determinants(terms, storage_on(terms, irrep, sign), size)
             if runtime.team.rank == 0:
                 solve = partial(_spectra, problem, terms, irrep, *chosen)
                 pending.append(solve if here or size > SIZE else runtime.workers.begin(solve))
@@ -85,7 +83,7 @@ def _sizes(problem: Problem) -> dict[int, int]:
     """How many determinants each irrep's P-space has."""
     nroots = problem.settings.nroots
     irreps = list(dict.fromkeys(key.irrep for key in problem.sectors))
-    wholes = {irrep: problem.subspace.pattern(irrep, None).dimension for irrep in irreps}
+    wholes = {irrep: problem.subspace.count(irrep) for irrep in irreps}
     for_wholes = dense_bytes(problem, wholes.values())
     if _dense_is_cheaper(problem) and for_wholes <= available_host_bytes() / 2:
         return wholes
@@ -122,7 +120,7 @@ def dense_bytes(problem: Problem, sizes: Collection[int]) -> int:
 
 
 def _spectra(
-    problem: Problem, terms: HamiltonianTerms, irrep: int, rows: np.ndarray, columns: np.ndarray
+    problem: Problem, terms: AnyTerms, irrep: int, rows: np.ndarray, columns: np.ndarray
 ) -> dict[SectorKey, Spectrum]:
     matrix = _matrix(terms, problem.penalty, rows, columns)
     signs: Sequence[Sign | None] = (None,) if problem.largest.sign is None else (1, -1)
@@ -135,11 +133,9 @@ def _spectra(
     return {SectorKey(irrep, sign): found for sign, found in zip(signs, spectra, strict=True)}
 
 
-def _determinants(
-    terms: HamiltonianTerms, storage: Storage, size: int
-) -> tuple[np.ndarray, np.ndarray]:
+def _determinants(terms: AnyTerms, storage: AnyStorage, size: int) -> tuple[np.ndarray, np.ndarray]:
     """Their rows and columns, ascending. Where the storage is packed, each comes with its image."""
-    rows, columns = StoredDiagonal(terms, storage).lowest(size)
+    rows, columns = diagonal_on(terms, storage).lowest(size)
     n_alpha = len(storage.subspace.alpha)
     if storage.sign is None:
         return np.divmod(np.sort(rows * n_alpha + columns), n_alpha)
@@ -149,7 +145,7 @@ def _determinants(
 
 
 def _matrix(
-    terms: HamiltonianTerms, penalty: Penalty | None, rows: np.ndarray, columns: np.ndarray
+    terms: AnyTerms, penalty: Penalty | None, rows: np.ndarray, columns: np.ndarray
 ) -> np.ndarray:
     subspace = terms.tiling.subspace
     alpha, beta = subspace.graphs
@@ -184,7 +180,7 @@ class PSpace:
     """A spectrum, placed in the vectors of a storage. All methods are collective."""
 
     def __init__(
-        self, terms: HamiltonianTerms, storage: Storage, spectrum: Spectrum, scale: Scale
+        self, terms: AnyTerms, storage: AnyStorage, spectrum: Spectrum, scale: Scale
     ) -> None:
         self.spectrum = spectrum
         self.values = spectrum.values
@@ -192,7 +188,7 @@ class PSpace:
         self.scale = scale
         #: Whether it is the whole sector, so that its states are exact.
         self.complete = len(self.values) == storage.dimension
-        self.diagonal = StoredDiagonal(terms, storage)
+        self.diagonal = diagonal_on(terms, storage)
         self._runtime = storage.runtime
         places = storage.places(spectrum.rows, spectrum.columns)
         self._mine = places >= 0

@@ -13,12 +13,10 @@ from fulqrum_gpu.formats.claims import claimed
 from fulqrum_gpu.formats.history import History
 from fulqrum_gpu.formats.states import SavedStates, Summary
 from fulqrum_gpu.log import log
-from fulqrum_gpu.operators.plan import Demand, log_tiling, plan_tiling
+from fulqrum_gpu.operators.kinds import AnyState, laid_out, log_layout, state_of, storage_on
 from fulqrum_gpu.parallel.runtime import Runtime
 from fulqrum_gpu.parallel.team import Team
-from fulqrum_gpu.spaces.state import State
-from fulqrum_gpu.spaces.storage import Storage
-from fulqrum_gpu.spaces.subspace import Subspace
+from fulqrum_gpu.spaces.list_subspace import ListSubspace, subspace_of
 
 
 @contextmanager
@@ -58,26 +56,25 @@ def reading(team: Team, folder: Path) -> Iterator[SavedStates]:
         team.check()  # rank 0 holds the pin for them all
 
 
-def load_states(runtime: Runtime, saved: SavedStates) -> list[State]:
+def load_states(runtime: Runtime, saved: SavedStates) -> list[AnyState]:
     """The saved states on these ranks, each in the form in which it was stored."""
     summary = saved.summary
     with runtime.seconds.timing("plan"):
-        subspace = Subspace(saved.strings(), np.array(summary.orbsym, np.int64), runtime.workers)
+        subspace = subspace_of(saved.space(), np.array(summary.orbsym, np.int64), runtime.workers)
         keys = list(zip(summary.irreps, summary.signs, strict=True))
-        longest = max((subspace.pattern(*key) for key in keys), key=lambda p: p.dimension)
         # The two-particle density matrix of a packed state takes a copy of it.
         vectors = saved.nroots + (1 in summary.signs)
-        tiling = plan_tiling(runtime, Demand(subspace, longest, vectors, subspace.orbsym))
-    log_tiling(tiling, sum(runtime.seconds.values()))
-    storages = {key: Storage(tiling, *key) for key in keys}
-    loaded = [State(storages[key], storages[key].empty()) for key in keys]
+        tiling = laid_out(runtime, subspace, keys, vectors, subspace.orbsym)
+    log_layout(tiling, sum(runtime.seconds.values()))
+    storages = {key: storage_on(tiling, *key) for key in dict.fromkeys(keys)}
+    loaded = [state_of(storages[key], storages[key].empty()) for key in keys]
     for root, state in enumerate(loaded):
         state.storage.fill(subspace.strings, saved.chunks(root), state.vector)
     return loaded
 
 
 def save_states(
-    folder: Path, roots: Sequence[State], summary: Summary, history: History | None = None
+    folder: Path, roots: Sequence[AnyState], summary: Summary, history: History | None = None
 ) -> None:
     """Within `writing`. Each rank writes its own shares; a failure leaves the last save whole."""
     storage = roots[0].storage
@@ -90,10 +87,11 @@ def save_states(
             entry = None
             if count := sum(state.storage.size for state in roots):
                 chunks = ((i, chunk) for i, state in enumerate(roots) for chunk in state.chunks())
-                entry = states.write_block(target, team.rank, count, chunks)
+                listed = isinstance(storage.subspace, ListSubspace)
+                entry = states.write_block(target, team.rank, count, chunks, listed=listed)
             blocks = [block for block in team.gather(entry) if block is not None]
             if team.rank == 0:
-                states.commit(target, storage.subspace.strings, blocks, summary, history)
+                states.commit(target, storage.subspace.space, blocks, summary, history)
     except BaseException:
         if generation is not None:
             generations.discard(generation)
@@ -101,7 +99,7 @@ def save_states(
 
 
 def save_checkpoint(
-    folder: Path, roots: Sequence[State], summary: Summary, history: History | None = None
+    folder: Path, roots: Sequence[AnyState], summary: Summary, history: History | None = None
 ) -> None:
     """As `save_states`, but a full disk costs only a warning, and not the solve too."""
     runtime = roots[0].storage.runtime

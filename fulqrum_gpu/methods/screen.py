@@ -66,7 +66,7 @@ class Screen:
     def _applies_to(self, sector: Sector) -> bool:
         least = LEAST_DIMENSION * (1 if self._several_irreps else _ONE_IRREP_FACTOR)
         least *= _GPU_FACTOR if sector.storage.runtime.device.name == "gpu" else 1
-        return sector.storage.dimension >= least
+        return sector.storage.dimension >= least and not sector.listed
 
     def clears(self, sector: Sector, roots: Roots, depth: float, allows: Allowance) -> bool:
         """Whether the sector has no further state below the highest root, nor near it."""
@@ -129,7 +129,7 @@ class Screen:
 
     def _build_terms(self) -> HamiltonianTerms:
         """H on the best strings, laid out as the whole subspace is."""
-        terms = self._sectors[0].terms
+        terms = self._sectors[0].product[0]
         tiling, whole = terms.tiling, terms.tiling.subspace
         runtime = tiling.runtime
         alike = self._sectors[0].key.sign is not None

@@ -63,7 +63,8 @@ class Roots(NamedTuple):
         next_level = sector.next_level(sector.count)
         if next_level == np.inf or next_level - _CLEAR_GAIN * self.gained <= self.level:
             return _CROWDED_SHARE
-        if not sector.admixed:
+        # A list can fall into parts that H barely links, and of which the roots say nothing.
+        if sector.listed or not sector.admixed:
             return _CROWDED_SHARE
         if sector.count and self.leading >= _CLEAR_WEIGHT:
             return None

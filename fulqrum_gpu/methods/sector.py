@@ -11,7 +11,7 @@ from fulqrum_gpu.methods.penalty import Measure, PenalisedHamiltonian, Penalty, 
 from fulqrum_gpu.methods.problem import SectorKey
 from fulqrum_gpu.methods.pspace import PSpace, Scale, Spectrum
 from fulqrum_gpu.operators.cheap import CheapOperator
-from fulqrum_gpu.operators.operator import Operator
+from fulqrum_gpu.operators.kinds import AnyStorage, AnyTerms, operator_on
 from fulqrum_gpu.operators.terms import HamiltonianTerms
 from fulqrum_gpu.spaces.storage import Storage
 
@@ -31,8 +31,8 @@ class Sector:
 
     def __init__(
         self,
-        storage: Storage,
-        terms: HamiltonianTerms,
+        storage: AnyStorage,
+        terms: AnyTerms,
         spectrum: Spectrum,
         scale: Scale,
         penalty: Penalty | None,
@@ -62,17 +62,34 @@ class Sector:
     @cached_property
     def hamiltonian(self) -> PenalisedHamiltonian:
         """What is solved in it."""
-        return PenalisedHamiltonian(Operator(self.terms, self.storage), self.penalty, self.tally)
+        return PenalisedHamiltonian(operator_on(self.terms, self.storage), self.penalty, self.tally)
+
+    @property
+    def listed(self) -> bool:
+        """Whether it is part of a list of determinants."""
+        return not isinstance(self.storage, Storage)
+
+    @property
+    def product(self) -> tuple[HamiltonianTerms, Storage]:
+        """Its terms and storage, for what only a product of strings has."""
+        assert isinstance(self.terms, HamiltonianTerms) and isinstance(self.storage, Storage)
+        return self.terms, self.storage
 
     @cached_property
     def cheap_operator(self) -> CheapOperator:
         """The same on short vectors."""
-        return CheapOperator(self.terms, self.storage, self.penalty.terms if self.penalty else None)
+        return CheapOperator(*self.product, self.penalty.terms if self.penalty else None)
 
     def cheap_problem(self, shift: float, share: float) -> CheapSector:
         """For energies near `shift`; each product counts as `share`."""
         return CheapSector(
-            self.cheap_operator, self.storage, self.spectrum, self.scale, shift, self.tally, share
+            self.cheap_operator,
+            self.product[1],
+            self.spectrum,
+            self.scale,
+            shift,
+            self.tally,
+            share,
         )
 
     @cached_property

@@ -18,6 +18,7 @@ from fulqrum_gpu.methods.settings import Settings
 from fulqrum_gpu.methods.spin_partners import MIXED, spin_exchange, spin_impurity, spin_partners
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.parallel.runtime import Runtime
+from fulqrum_gpu.spaces.state import State
 from fulqrum_gpu.spaces.subspace import Strings
 
 _CANDIDATES, _LEAST_DRAWN = 4, 1000  # outside strings drawn: for each inside one, and in all
@@ -145,6 +146,7 @@ class Stepper:
                 ):
                     seed = [self._seed, number, len(earlier), 1]
                     state = solution.states[number]
+                    assert isinstance(state, State)
                     partners = spin_partners(state, self._exchange, seed, _drawn(solution))
                 candidates.add_root(root, partners)
         return candidates

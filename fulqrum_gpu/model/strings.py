@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from fulqrum_gpu.model.checks import checked_norb, is_integer
 from fulqrum_gpu.model.memory import require_host_bytes
 from fulqrum_gpu.model.words import (
-    WORD_BITS,
     Words,
     common_electron_count,
     distinct_words,
     sort_keys,
+    to_ints,
     to_words,
     words_from_ints,
 )
@@ -55,10 +55,7 @@ class StringSet:
 
     def to_ints(self) -> NDArray[Any]:
         """Return the strings as int64 below 64 orbitals, else as an object array of Python ints."""
-        if self.norb < WORD_BITS:
-            return self.words[:, 0].astype(np.int64)
-        low, high = self.words.astype(object).T
-        return np.asarray(low | high << WORD_BITS)
+        return to_ints(self.words, self.norb)
 
     def occupations(self) -> NDArray[np.uint8]:
         """Return the (N, norb) array whose entry [i, p] is 1 if string i occupies orbital p."""

@@ -1,13 +1,17 @@
-"""Choosing the alpha and beta strings whose product spans the subspace."""
+"""Choosing the alpha and beta strings whose product spans the subspace, or its list."""
 
 import math
+import warnings
+from collections.abc import Sized
 
+from fulqrum_gpu.model.determinants import DeterminantList, as_determinants
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.model.memory import NoHostRoom
 from fulqrum_gpu.model.strings import StringSet, all_strings, as_string_set, both_spins
 
 # One vector of this length takes 80 TB, and a solver needs several.
 MAX_FULL_CI_DETERMINANTS = 10**13
+_MANY_REPEATS = 0.1  # of each of two lists that may be meant as pairs
 INSTEAD_OF_FULL_CI = (
     "in place of full CI, grow the strings and extrapolate (selected_ci, --select), or give "
     "selected strings (alpha_strs, --alpha-dets or --counts)"
@@ -39,8 +43,28 @@ def resolve_strings(
         beta = alpha
     else:
         beta = as_string_set(beta_strs, hamiltonian.norb, name="beta")
+        _hint_if_paired((alpha_strs, beta_strs), (alpha, beta))
     hamiltonian.check_electrons(alpha.nelec, beta.nelec)
     return both_spins(alpha, beta)
+
+
+def resolve_determinants(hamiltonian: MolecularHamiltonian, given: object) -> DeterminantList:
+    """Return the checked list of (alpha strings, beta strings)."""
+    listed = as_determinants(given, hamiltonian.norb)
+    hamiltonian.check_electrons(*(spin.nelec for spin in listed.strings))
+    return listed
+
+
+def _hint_if_paired(given: tuple[object, object], distinct: tuple[StringSet, StringSet]) -> None:
+    lengths = {len(strings) if isinstance(strings, Sized) else -1 for strings in given}
+    count = lengths.pop()
+    if not lengths and max(map(len, distinct)) <= (1 - _MANY_REPEATS) * count:
+        warnings.warn(
+            f"the alpha and the beta list both have {count:,} strings, with many repeats, and all "
+            f"{len(distinct[0]) * len(distinct[1]):,} determinants of their product are taken. If "
+            "they are paired one by one, pass determinants=(alpha, beta) (--dets)",
+            stacklevel=2,
+        )
 
 
 def _full_ci(hamiltonian: MolecularHamiltonian) -> tuple[StringSet, StringSet]:

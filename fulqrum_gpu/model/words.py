@@ -46,6 +46,14 @@ def words_from_ints(values: Sequence[int]) -> Words:
     return words
 
 
+def to_ints(words: Words, norb: int) -> np.ndarray:
+    """Return the strings as int64 below 64 orbitals, else as an object array of Python ints."""
+    if norb < WORD_BITS:
+        return words[:, 0].astype(np.int64)
+    low, high = words.astype(object).T
+    return np.asarray(low | high << WORD_BITS)
+
+
 def int_from_words(pair: Words) -> int:
     """Join one string's two words."""
     return int(pair[0]) | int(pair[1]) << WORD_BITS

@@ -12,10 +12,12 @@ import numpy as np
 
 from fulqrum_gpu.devices.base import DOUBLE, Array
 from fulqrum_gpu.model.memory import require_host_bytes
+from fulqrum_gpu.operators.list_density import list_densities
 from fulqrum_gpu.operators.weights import SPINS, SizeTerms
 from fulqrum_gpu.parallel.distribution import Block
 from fulqrum_gpu.parallel.schedule import Mixed, SameSpin, Term, steps_of
 from fulqrum_gpu.parallel.windows import AMPLITUDES, FOR_PRODUCTS
+from fulqrum_gpu.spaces.list_storage import ListState
 from fulqrum_gpu.spaces.state import State
 from fulqrum_gpu.spaces.storage import Storage
 from fulqrum_gpu.spaces.tiling import Recipe
@@ -38,11 +40,14 @@ Matrices = tuple[np.ndarray, ...]
 Rdms = np.ndarray | Matrices | tuple[Matrices, Matrices]
 
 
-def density_matrices(state: State, rank: int, spin_summed: bool) -> Rdms:
+def density_matrices(state: State | ListState, rank: int, spin_summed: bool) -> Rdms:
     """Collective. `rank` is the order, 1 or 2; the results are on the host of every rank."""
-    if not spin_summed:
+    if not spin_summed or isinstance(state, ListState):
         ones, twos = spin_resolved(state, rank)
+        if spin_summed:
+            return ones[0] + ones[1] if rank == 1 else (ones[0] + ones[1], summed_over_spins(twos))
         return ones if rank == 1 else (ones, twos)
+    _check(state, rank)
     ones, pairs = _same_spin(state, rank)
     if rank == 1:
         return ones[0] + ones[1]
@@ -57,19 +62,26 @@ def summed_over_spins(twos: Matrices) -> np.ndarray:
     return aa + ab + ab.transpose(2, 3, 0, 1) + bb
 
 
-def spin_resolved(state: State, rank: int) -> tuple[Matrices, Matrices]:
+def spin_resolved(state: State | ListState, rank: int) -> tuple[Matrices, Matrices]:
     """Collective. (ga, gb), and for rank 2 (Gaa, Gab, Gbb)."""
-    ones, pairs = _same_spin(state, rank)
+    _check(state, rank)
+    if isinstance(state, ListState) and state.storage.tiling.mask:
+        state = State(state.storage.in_product[0], state.storage.padded(state.vector))
+    if isinstance(state, ListState):
+        with limiting_blas(1):
+            ones, pairs, ab = list_densities(state, int(rank))
+    else:
+        ones, pairs = _same_spin(state, rank)
+        ab = _OppositeSpins(state.storage).of(state.vector) if rank == 2 else np.empty(0)
     if rank == 1:
         return ones, ()
-    ab = _OppositeSpins(state.storage).of(state.vector)
     aa, bb = np.zeros(ab.shape), np.zeros(ab.shape)
     add_antisymmetric(pairs[0], aa)
     add_antisymmetric(pairs[1], bb)
     return ones, (aa, ab, bb)
 
 
-def _same_spin(state: State, rank: int) -> tuple[Matrices, Matrices]:
+def _check(state: State | ListState, rank: int) -> None:
     if rank not in (1, 2):
         raise ValueError(f"the rank of a density matrix must be 1 or 2; got {rank!r}")
     storage, norb = state.storage, state.storage.subspace.norb
@@ -77,8 +89,11 @@ def _same_spin(state: State, rank: int) -> tuple[Matrices, Matrices]:
     if rank == 2:
         what = f"the two-particle density matrices of {norb} orbitals"
         require_host_bytes(5 * DOUBLE.itemsize * norb**4, what)
+
+
+def _same_spin(state: State, rank: int) -> tuple[Matrices, Matrices]:
     with limiting_blas(1):
-        return _SameSpin(storage, int(rank)).of(state.vector)
+        return _SameSpin(state.storage, int(rank)).of(state.vector)
 
 
 class _SameSpin(SizeTerms):

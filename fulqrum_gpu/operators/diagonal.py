@@ -16,8 +16,8 @@ from fulqrum_gpu.tables.diagonal import (
     Lowest,
     RowEnergies,
     column_energies,
+    coulomb_matrix,
     diagonal_block,
-    diagonal_row,
     keep_lowest,
     row_energies,
 )
@@ -44,17 +44,16 @@ class StoredDiagonal:
     def __init__(self, terms: HamiltonianTerms, storage: Storage) -> None:
         self._terms = terms
         self._storage = storage
-        pairs = terms.hamiltonian.pair_index.diagonal()
-        self._coulomb = terms.hamiltonian.eri_pairs[1][np.ix_(pairs, pairs)]
+        self._coulomb = coulomb_matrix(terms.hamiltonian)
         blocks = storage.share.blocks.values()
         recipes = [self._recipes(block.rows, block.columns) for block in blocks]
         terms.tables.begin(recipe for pair in recipes for recipe in pair)
         self._blocks: list[tuple[Block, Diagonal, Rows]] = []
-        self._on_host: list[Diagonal] = []
+        self.on_host: list[Diagonal] = []
         for block, pair in zip(blocks, recipes, strict=True):
             down, across = map(terms.tables.get, pair)
             self._blocks.append((block, Diagonal(*down[:2], *across[:2]), block.of(storage.rows)))
-            self._on_host.append(Diagonal(*down.on_host, *across.on_host))
+            self.on_host.append(Diagonal(*down.on_host, *across.on_host))
 
     def _recipes(self, rows: Stripe, columns: Stripe) -> tuple[Recipe[_Half], Recipe[_Half]]:
         (alpha, beta), spins = self._terms.graphs, self._terms.spins
@@ -73,12 +72,6 @@ class StoredDiagonal:
         """This rank's blocks, each with its tables on the device."""
         return self._blocks
 
-    def entry(self, number: int, row: int, column: int) -> float:
-        """D at one place of the block with this number."""
-        entries = np.empty(column + 1)
-        diagonal_row(self._on_host[number], row, entries)
-        return float(entries[column])
-
     def divide(self, x: Array, out: Array, shift: float, least: float) -> None:
         """out = x / max(|D - shift|, least); `out` may be x."""
         kernels = self._storage.runtime.device.vectors
@@ -90,7 +83,7 @@ class StoredDiagonal:
         assert self._storage.sign is None
         parts = [
             diagonal_block(diagonal, np.arange(block.rows.size), self._lengths(block)).ravel()
-            for (block, _, _), diagonal in zip(self._blocks, self._on_host, strict=True)
+            for (block, _, _), diagonal in zip(self._blocks, self.on_host, strict=True)
         ]
         return parts[0] if len(parts) == 1 else np.concatenate([np.empty(0), *parts])
 
@@ -118,5 +111,5 @@ class StoredDiagonal:
             block, of_rows = self._blocks[number][0], minima[number]
             keys = block.rows.members() * n_alpha, block.columns.members()
             rows, lengths = np.argsort(of_rows), self._lengths(block)
-            keep_lowest(self._on_host[number], rows, of_rows, lengths, keys, lowest)
+            keep_lowest(self.on_host[number], rows, of_rows, lengths, keys, lowest)
         return lowest

@@ -3,7 +3,7 @@
 import math
 
 from fulqrum_gpu.devices.base import Array
-from fulqrum_gpu.operators.spin import SpinTerms
+from fulqrum_gpu.operators.spin import SpinTerms, add_spin_square
 from fulqrum_gpu.operators.terms import HamiltonianTerms
 from fulqrum_gpu.parallel.executor import Terms
 from fulqrum_gpu.parallel.schedule import TERMS
@@ -43,6 +43,10 @@ class Operator:
         terms = SpinTerms(self.source, scale, offset, beside=self.terms)
         self._run(terms, x, y)
         self.source.runtime.algebra.add(terms.constant, x, y)
+
+    def add_spin_square(self, x: Array, y: Array, scale: float, offset: float) -> None:
+        """Collective. y += scale (S^2 - offset) x, within its source."""
+        add_spin_square(self.source, x, y, scale, offset)
 
     def _run(self, terms: Terms, x: Array, y: Array) -> None:
         runtime = self.source.runtime

@@ -26,14 +26,14 @@ from fulqrum_gpu.spaces.border import Border
 from fulqrum_gpu.spaces.groups import Groups, pattern_of
 from fulqrum_gpu.spaces.state import State
 from fulqrum_gpu.spaces.storage import Storage
-from fulqrum_gpu.spaces.subspace import OrderedStrings
+from fulqrum_gpu.spaces.subspace import OrderedStrings, Subspace
 from fulqrum_gpu.tables.graph import StringGraph
 from fulqrum_gpu.tables.line_sums import SUMS, Gaps
 
 #: More memory than this, or than so many copies of the state, would make no region much faster.
 AMPLE_BYTES = {"gpu": 8 << 30, "cpu": 1 << 30}
 _AMPLE_VECTORS = 4
-_FREE_SHARE = 0.9
+FREE_SHARE = 0.9
 # The most that a link takes in a table: alone in a tile, alone in an item, and alone in a panel.
 _TILE_BYTES, _ITEM_BYTES, _PANEL_BYTES = 40, 28, 80
 
@@ -108,6 +108,21 @@ class Region(NamedTuple):
         return int(mixed + _PANEL_BYTES * same_spin + diagonal * strings)
 
 
+def regions_of(
+    subspace: Subspace, alpha: Sequence[Drawn], beta: Sequence[Drawn], *, packed: bool
+) -> list[Region]:
+    """All that H reaches on these outside strings. A packed state has one list for both."""
+    inside_alpha, inside_beta = Side.inside(subspace.alpha), Side.inside(subspace.beta)
+    rows = [drawn.side(drawn.border.singles) for drawn in beta]
+    columns = rows if packed else [drawn.side(drawn.border.singles) for drawn in alpha]
+    regions = [Region(drawn.side(drawn.border.groups), inside_alpha) for drawn in beta]
+    if not packed:
+        regions += [Region(inside_beta, drawn.side(drawn.border.groups)) for drawn in alpha]
+    for i, row in enumerate(rows):
+        regions += [Region(row, column) for column in (columns[: i + 1] if packed else columns)]
+    return regions
+
+
 class Outside:
     """The sums of one state over regions. All methods are collective.
 
@@ -127,21 +142,13 @@ class Outside:
         runtime.measure_memory()
         share = DOUBLE.itemsize * int(state.storage.distribution.sizes.max())
         ample = max(AMPLE_BYTES[runtime.device.name], _AMPLE_VECTORS * share)
-        self.budget = min(runtime.team.gather(min(ample, int(_FREE_SHARE * runtime.least_free))))
+        self.budget = min(runtime.team.gather(min(ample, int(FREE_SHARE * runtime.least_free))))
         self.peak = 0
 
     def regions(self, alpha: Sequence[Drawn], beta: Sequence[Drawn]) -> list[Region]:
-        """All that H reaches on these outside strings. A packed state has one list for both."""
-        subspace, packed = self._state.storage.subspace, self._state.storage.sign is not None
-        inside_alpha, inside_beta = Side.inside(subspace.alpha), Side.inside(subspace.beta)
-        rows = [drawn.side(drawn.border.singles) for drawn in beta]
-        columns = rows if packed else [drawn.side(drawn.border.singles) for drawn in alpha]
-        regions = [Region(drawn.side(drawn.border.groups), inside_alpha) for drawn in beta]
-        if not packed:
-            regions += [Region(inside_beta, drawn.side(drawn.border.groups)) for drawn in alpha]
-        for i, row in enumerate(rows):
-            regions += [Region(row, column) for column in (columns[: i + 1] if packed else columns)]
-        return regions
+        """All that H reaches on these outside strings."""
+        storage = self._state.storage
+        return regions_of(storage.subspace, alpha, beta, packed=storage.sign is not None)
 
     def determinants(self, region: Region) -> int:
         """How many of a region's are formed."""

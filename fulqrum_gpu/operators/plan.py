@@ -191,8 +191,8 @@ def choose_layout(demand: Demand, machine: Machine) -> tuple[Cost, str]:
     raise refusal
 
 
-def plan_tiling(runtime: Runtime, demand: Demand) -> Tiling:
-    """Collective. Lay the subspace out in the memory that is free now."""
+def machine_of(runtime: Runtime) -> Machine:
+    """Collective. With the memory that is free now."""
     runtime.measure_memory()
     threads = runtime.workers.count
     new_threads, blas_callers = (
@@ -201,9 +201,14 @@ def plan_tiling(runtime: Runtime, demand: Demand) -> Tiling:
     room = runtime.placement.host.room(set_up_reserve(new_threads, blas_callers))
     rooms, counts = zip(*runtime.team.gather((room, threads)), strict=True)
     link = "cpu" if runtime.device.name == "cpu" else runtime.backend
-    machine = Machine(
+    return Machine(
         runtime.nodes, runtime.least_free, link, runtime.options, max(counts), min(rooms)
     )
+
+
+def plan_tiling(runtime: Runtime, demand: Demand) -> Tiling:
+    """Collective. Lay the subspace out in the memory that is free now."""
+    machine = machine_of(runtime)
     cost, reason = choose_layout(demand, machine)
     note_set_up()
     need = Need.of(cost, demand, machine)
@@ -229,7 +234,7 @@ def log_tiling(tiling: Tiling, seconds: float) -> None:
 def _refusal(
     demand: Demand, machine: Machine, need: int, advice: str, *, on_host: bool = False
 ) -> DoesNotFit:
-    dimension, stored = demand.subspace.dimension, demand.pattern.dimension
+    dimension, stored = math.prod(map(len, demand.subspace.strings)), demand.pattern.dimension
     form = f", stored as {stored:,} amplitudes," if stored < dimension else ""
     purpose, room = f"for {demand.vectors:.3g} vectors and the operator", Room(machine.free_bytes)
     if machine.host is not None and on_host:
@@ -238,7 +243,10 @@ def _refusal(
         room = Room(machine.free_bytes, machine.host.limit)
     if on_host and machine.on_gpu:
         purpose = "of host memory to build the operator's tables"
-    if all(spin.complete for spin in demand.subspace.strings):
+    if (
+        all(spin.complete for spin in demand.subspace.strings)
+        and demand.subspace.dimension == dimension
+    ):
         advice += f"; {INSTEAD_OF_FULL_CI}"
     return DoesNotFit(
         f"{dimension:,} determinants{form} do not fit on {machine.ranks} rank(s): the fullest "

@@ -6,12 +6,12 @@ from collections.abc import Callable, Hashable, Iterator
 import numpy as np
 
 from fulqrum_gpu.devices.base import DOUBLE, Array
+from fulqrum_gpu.model.determinants import DeterminantList, Space, strings_of
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.model.orbsym import Labels, string_irreps
 from fulqrum_gpu.parallel.schedule import Mixed, SameSpin, Schedule, steps_of
 from fulqrum_gpu.parallel.stripe import Stripe
 from fulqrum_gpu.parallel.team import Team
-from fulqrum_gpu.spaces.subspace import Strings
 from fulqrum_gpu.spaces.tiling import Recipe, TableCache, Tiling
 from fulqrum_gpu.tables.elements import fold_reference
 from fulqrum_gpu.tables.graph import StringGraph
@@ -22,12 +22,13 @@ from fulqrum_gpu.tables.symmetry import class_codes
 from fulqrum_gpu.tables.workers import Workers
 
 
-def require_same_problem(team: Team, hamiltonian: MolecularHamiltonian, strings: Strings) -> None:
-    """Collective. Raise on every rank if the ranks' integrals or strings differ."""
+def require_same_problem(team: Team, hamiltonian: MolecularHamiltonian, space: Space) -> None:
+    """Collective. Raise on every rank if the ranks' integrals, strings or determinants differ."""
     if team.size > 1:
-        alpha, beta = (hashlib.sha256(spin.words.data).hexdigest() for spin in strings)
+        alpha, beta = (hashlib.sha256(spin.words.data).hexdigest() for spin in strings_of(space))
         digests = {"integrals": hamiltonian.digest(), "alpha strings": alpha, "beta strings": beta}
-        team.require_same(digests)
+        pairs = space.digest() if isinstance(space, DeterminantList) else "a product of strings"
+        team.require_same(digests | {"determinants": pairs})
 
 
 def listed(stripes: tuple[Stripe, ...]) -> np.ndarray:
@@ -78,6 +79,10 @@ class HamiltonianTerms:
             "mixed_links": self.mixed_layout.couplings.most_links,
             "orbital_symmetries": self.found.tolist(),
         }
+
+    def clear(self) -> None:
+        """Forget the tables."""
+        self.tables.clear()
 
     def preload(self) -> None:
         """Load the kernels of a solve."""

@@ -1,7 +1,7 @@
 """Running a schedule on a device's two lanes."""
 
 import time
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, cast
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from fulqrum_gpu.parallel.schedule import (
     Stage,
     Step,
     Swap,
+    Visit,
     Window,
 )
 from fulqrum_gpu.parallel.team import Team
@@ -40,6 +41,13 @@ class Terms(Protocol):
 
     def same_spin(self, step: SameSpin, x: Array, y: Array) -> None:
         """x and y are the two windows."""
+
+
+class Visitor(Protocol):
+    """What a schedule of visits applies."""
+
+    def visit(self, step: Visit, their_x: Array, their_y: Array, x: Array, y: Array) -> None:
+        """The first two are the visiting share and its sums."""
 
 
 class _Timed(NamedTuple):
@@ -77,7 +85,7 @@ class Executor:
         sizes = program.buffer_sizes.items()
         return sum(max(0, size * dtype.itemsize - held.get(name, 0)) for name, size in sizes)
 
-    def run(self, program: Program, x: Array, y: Array, terms: Terms) -> None:
+    def run(self, program: Program, x: Array, y: Array, terms: Terms | Visitor) -> None:
         """Collective. Return when both lanes are done."""
         began = time.perf_counter()
         with self._team.together():
@@ -94,7 +102,7 @@ class Executor:
         moved = {"sent_bytes": sent, "received_bytes": received}
         self.timing = {"wall": time.perf_counter() - began, **seconds, **moved}
 
-    def _start(self, program: Program, arrays: Arrays, terms: Terms) -> list[_Timed]:
+    def _start(self, program: Program, arrays: Arrays, terms: Terms | Visitor) -> list[_Timed]:
         """Start every stage, then wait for both lanes."""
         lanes, timed = self._device.lanes, []
         failure: BaseException | None = None
@@ -138,13 +146,19 @@ class Executor:
             raise failure
         return timed
 
-    def _compute(self, step: Step, program: Program, arrays: Arrays, terms: Terms) -> None:
+    def _compute(
+        self, step: Step, program: Program, arrays: Arrays, terms: Terms | Visitor
+    ) -> None:
         match step:
             case Mixed(source, target):
-                rows = program.rows[target.share]
-                terms.mixed(step, self._matrix(source, arrays), _flat(target.span, arrays), rows)
+                x, y = self._matrix(source, arrays), _flat(target.span, arrays)
+                cast(Terms, terms).mixed(step, x, y, program.rows[target.share])
             case SameSpin(_, source, target):
-                terms.same_spin(step, self._matrix(source, arrays), self._matrix(target, arrays))
+                x, y = self._matrix(source, arrays), self._matrix(target, arrays)
+                cast(Terms, terms).same_spin(step, x, y)
+            case Visit(_, _, source, target):
+                theirs = _flat(source, arrays), _flat(target, arrays)
+                cast(Visitor, terms).visit(step, *theirs, arrays["x"], arrays["y"])
             case Move(source, target, _, share, add):
                 moves, starts = program.moves[id(step)], program.rows[share].starts
                 short = self._device.short if arrays[source].dtype != DOUBLE else None

@@ -82,6 +82,18 @@ class SameSpin(NamedTuple):
     target: Window
 
 
+class Visit(NamedTuple):
+    """A term between this rank's share of a list and that of rank `origin`, which may be the same.
+
+    `source` is that rank's x, and `target` takes its sums. This rank's go to its own y.
+    """
+
+    term: Term
+    origin: int
+    source: Span
+    target: Span
+
+
 class Move(NamedTuple):
     """Copy or add rectangles. `share` lays out whichever side has triangles."""
 
@@ -115,7 +127,7 @@ class Swap(NamedTuple):
     target: Span
 
 
-Step = Mixed | SameSpin | Move | Clear | Copy | Swap
+Step = Mixed | SameSpin | Visit | Move | Clear | Copy | Swap
 NOTHING = Span("x", 0, 0)
 
 
@@ -151,7 +163,7 @@ def _has_work(step: Step) -> bool:
     match step:
         case Move():
             return bool(step.rectangles)
-        case Mixed() | SameSpin():
+        case Mixed() | SameSpin() | Visit():
             return True
         case Swap():
             return step.source.size + step.target.size > 0
@@ -165,7 +177,7 @@ def read_and_written(step: Step) -> tuple[str | None, str | None]:
             return step.source, step.target
         case Clear():
             return None, step.target.buffer
-        case Swap():
+        case Swap() | Visit():
             source, target = step.source, step.target
             return source.buffer if source.size else None, target.buffer if target.size else None
     return step.source.buffer, step.target.buffer

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fulqrum_gpu.formats.states import Chunk
+from fulqrum_gpu.formats.chunks import AnyChunk, ListChunk
 from fulqrum_gpu.parallel.distribution import Share, Sign
 from fulqrum_gpu.tables.bits import compiled, leaf
 
@@ -65,7 +65,7 @@ def locate_all(addresses: Addresses, rows: np.ndarray, columns: np.ndarray) -> n
 
 
 def add_chunks(
-    chunks: Iterable[Chunk],
+    chunks: Iterable[AnyChunk],
     alpha: np.ndarray,
     beta: np.ndarray,
     addresses: Addresses,
@@ -76,7 +76,11 @@ def add_chunks(
 
     `alpha` and `beta` give the position here of each of the chunks' strings, or -1.
     """
-    for rows, columns, lengths, values, theirs in chunks:
+    for chunk in chunks:
+        if isinstance(chunk, ListChunk):
+            _add_listed(chunk, alpha, beta, addresses, sign or 0, out)
+            continue
+        rows, columns, lengths, values, theirs = chunk
         if theirs is None or sign is None:
             factor = 1.0 if theirs == sign else _ROOT_HALF
         elif theirs == sign:
@@ -125,15 +129,41 @@ def _add(
                     out[at] += theirs * value
 
 
+@leaf
+def _add_listed(
+    chunk: ListChunk,
+    alpha: np.ndarray,
+    beta: np.ndarray,
+    addresses: Addresses,
+    ours: int,
+    out: np.ndarray,
+) -> None:
+    stop = 0
+    for i in range(len(chunk.rows)):
+        b, first, stop = beta[chunk.rows[i]], stop, stop + chunk.lengths[i]
+        for j in range(first, stop):
+            a = alpha[chunk.columns[j]]
+            value = _ROOT_HALF * chunk.values[j] if ours and a != b else chunk.values[j]
+            mirrored = ours != 0 and a > b
+            at = _locate(addresses, a, b) if mirrored else _locate(addresses, b, a)
+            if at >= 0:
+                out[at] += ours * value if mirrored else value
+
+
 def group_weights(
-    chunks: Iterable[Chunk], alpha_groups: np.ndarray, beta_groups: np.ndarray
+    chunks: Iterable[AnyChunk], alpha_groups: np.ndarray, beta_groups: np.ndarray
 ) -> np.ndarray:
     """[beta group, alpha group]: the squared norm of the chunks in each block.
 
     The groups are given for each of the chunks' strings.
     """
     weights = np.zeros((beta_groups.max() + 1, alpha_groups.max() + 1))
-    for rows, columns, lengths, values, sign in chunks:
+    for chunk in chunks:
+        if isinstance(chunk, ListChunk):
+            down = np.repeat(beta_groups[chunk.rows], chunk.lengths)
+            np.add.at(weights, (down, alpha_groups[chunk.columns]), chunk.values**2)
+            continue
+        rows, columns, lengths, values, sign = chunk
         share = 0.5 if sign else 1.0
         _weigh(beta_groups[rows], alpha_groups[columns], lengths, values, share, weights)
         if sign:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fulqrum_gpu.devices.base import Array
-from fulqrum_gpu.formats.states import Chunk
+from fulqrum_gpu.formats.chunks import AnyChunk, Chunk
 from fulqrum_gpu.model.memory import require_host_bytes
 from fulqrum_gpu.parallel.team import Team
 from fulqrum_gpu.parallel.windows import AMPLITUDES
@@ -56,7 +56,7 @@ class State:
         return factors * storage.runtime.team.sum(values)
 
 
-def everyones_chunks(team: Team, mine: Iterable[Chunk]) -> Iterator[Chunk]:
+def everyones_chunks(team: Team, mine: Iterable[AnyChunk]) -> Iterator[AnyChunk]:
     """Collective. The chunks of all ranks, on every rank, one at a time."""
     for rank in range(team.size):
         own = iter(mine if rank == team.rank else ())

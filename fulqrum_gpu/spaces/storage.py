@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from fulqrum_gpu.devices.base import DOUBLE, Array
-from fulqrum_gpu.formats.states import Chunk
+from fulqrum_gpu.formats.chunks import AnyChunk, Chunk
 from fulqrum_gpu.parallel.distribution import Distribution, Pattern, Sign
 from fulqrum_gpu.parallel.program import Program
 from fulqrum_gpu.parallel.schedule import Term
@@ -137,7 +137,7 @@ class Storage:
                 )
                 yield Chunk(rows[part], columns[: counts[-1]], counts, values, self.sign)
 
-    def fill(self, strings: Strings, chunks: Iterable[Chunk], x: Array) -> None:
+    def fill(self, strings: Strings, chunks: Iterable[AnyChunk], x: Array) -> None:
         """x = the part that lies here of a vector on `strings`, from the chunks of all ranks."""
         device, subspace = self.runtime.device, self.subspace
         values = np.zeros(self.size, self.dtype)

@@ -4,6 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
+from fulqrum_gpu.model.determinants import Space
 from fulqrum_gpu.model.orbsym import Labels, string_irreps
 from fulqrum_gpu.model.strings import StringSet
 from fulqrum_gpu.parallel.distribution import Pattern, Sign
@@ -93,9 +94,23 @@ class Subspace:
         return self.alpha.graph, self.beta.graph
 
     @property
+    def space(self) -> Space:
+        """What it was made of."""
+        return self.strings
+
+    @property
+    def packable(self) -> bool:
+        """Whether a vector with C = sign C^T can be stored by half."""
+        return self.square
+
+    @property
     def irreps(self) -> list[int]:
         """Those that its determinants have, ascending."""
         return sorted({a ^ b for a in self.alpha.irreps for b in self.beta.irreps})
+
+    def count(self, irrep: int | None, sign: Sign | None = None) -> int:
+        """The numbers that a vector of this irrep and sign stores."""
+        return self.pattern(irrep, sign).dimension
 
     def pattern(self, irrep: int | None, sign: Sign | None, *, inner: bool = False) -> Pattern:
         """The blocks of the states of one irrep; for None, the whole matrix as one block."""

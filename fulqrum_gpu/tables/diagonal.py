@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.tables.bits import compiled, int64, leaf
 from fulqrum_gpu.tables.elements import SpinIntegrals, diagonal_element
 from fulqrum_gpu.tables.graph import StringGraph
@@ -40,6 +41,12 @@ def varying_orbitals(graph: StringGraph) -> np.ndarray:
     return np.flatnonzero(graph.pair_use.links.diagonal())
 
 
+def coulomb_matrix(hamiltonian: MolecularHamiltonian) -> np.ndarray:
+    """[p, r] = (pp|rr), alpha first."""
+    pairs = hamiltonian.pair_index.diagonal()
+    return hamiltonian.eri_pairs[1][np.ix_(pairs, pairs)]
+
+
 def row_energies(
     alpha: StringGraph,
     beta: StringGraph,
@@ -47,7 +54,7 @@ def row_energies(
     coulomb: np.ndarray,
     strings: np.ndarray,
 ) -> RowEnergies:
-    """Of some beta strings. `coulomb[p, r]` is (pp|rr), alpha first."""
+    """Of some beta strings."""
     varying = varying_orbitals(alpha)
     signed = (1 - 2 * alpha.reference[varying, None]) * coulomb[varying]  # times E'_pp, where not 0
     fields = _fields(beta.occupations[strings] - beta.reference, signed)

@@ -30,6 +30,13 @@ def test_every_exchange_on_every_grid(launch, ranks):
 
 
 @pytest.mark.parametrize(("device", "backend"), ROUTES)
+@pytest.mark.parametrize("ranks", [1, 2, 3, 6])
+def test_lists_of_determinants(launch, ranks):
+    done = launch(ranks, "lists_program.py")
+    assert done.returncode == 0 and "all agree" in done.stdout, done.stderr
+
+
+@pytest.mark.parametrize(("device", "backend"), ROUTES)
 def test_an_error_on_one_rank_is_raised_on_all(launch):
     done = launch(3, "failure_program.py", "shared")
     assert done.returncode == 0 and "all raised" in done.stdout, done.stderr
