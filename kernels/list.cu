@@ -4,8 +4,9 @@
 // one read says whether an alpha string is in the row, and where. devices/lists.py has the modes.
 
 constexpr int PRODUCT = 0, SPREAD = 1, DENSITY = 2;
-constexpr int MIXED_LANES = 4;   // that share a determinant's alpha links in the mixed term
-constexpr int ALPHA_LANES = 16;  // and in the alpha term, where it has more
+constexpr int MIXED_LANES = 4;   // that share a determinant's alpha links in the mixed term,
+constexpr int MORE_LANES = 8;    // there if the links are many,
+constexpr int ALPHA_LANES = 32;  // and in the alpha term
 constexpr int AHEAD = 2;         // links that a lane fetches before it looks at any
 
 struct Item { i64 start, count, column, width, row, first, stop; };
@@ -111,15 +112,15 @@ __device__ __forceinline__ void over_partners(const Item& item, const int* other
     }
 }
 
-template <int MODE>
+template <int MODE, int LANES>
 __device__ __forceinline__ void mixed_item(const Item& item, const i64* starts, const int* lengths,
                                            const int* columns, const int4* partners,
                                            const i64* link_starts, const int2* links, int classes,
                                            double* integrals, int labels, double flip,
                                            const Sides& sides, int room) {
     const Held<MODE> held(item, columns, sides, room);
-    const int lane = threadIdx.x % MIXED_LANES;
-    over_partners<MIXED_LANES>(item, (const int*)partners, 4, starts, lengths, [&](i64 k, int place) {
+    const int lane = threadIdx.x % LANES;
+    over_partners<LANES>(item, (const int*)partners, 4, starts, lengths, [&](i64 k, int place) {
         double sum = 0.0;
         if (place >= 0) {
             const int4 partner = __ldg(partners + k);  // its row, code, class and flip
@@ -132,13 +133,13 @@ __device__ __forceinline__ void mixed_item(const Item& item, const i64* starts, 
             const unsigned limit = within ? string + (MODE == DENSITY) : 0x7fffffff;
             const double theirs = signed_by(__ldg(sides.x + (place - sides.first)), partner.y << 31);
             double* values = integrals + (i64)(partner.y >> 2) * labels;
-            for (int i = lane; i < count; i += AHEAD * MIXED_LANES) {
+            for (int i = lane; i < count; i += AHEAD * LANES) {
                 int2 link[AHEAD];
                 int at[AHEAD];
                 double value[AHEAD], ours[AHEAD];
 #pragma unroll
                 for (int j = 0; j < AHEAD; ++j) {
-                    const int number = i + j * MIXED_LANES;
+                    const int number = i + j * LANES;
                     link[j] = number < count ? __ldg(mine + number) : make_int2(-1, 0);
                 }
 #pragma unroll
@@ -161,7 +162,7 @@ __device__ __forceinline__ void mixed_item(const Item& item, const i64* starts, 
             sum = signed_by(sum, partner.y << 31);
         }
         if (MODE != PRODUCT) return;
-        sum = group_sum<MIXED_LANES>(sum);
+        sum = group_sum<LANES>(sum);
         if (lane == 0 && sum != 0.0) add(sides.y + (place - sides.first), sum);
     });
     held.finish();
@@ -234,13 +235,19 @@ __device__ __forceinline__ void alpha_item(const Item& item, const int* columns,
 extern "C" __global__ void __launch_bounds__(1024)
 list_mixed(const Item* items, const i64* starts, const int* lengths, const int* columns,
            const int4* partners, const i64* link_starts, const int2* links, int classes,
-           double* integrals, int labels, double flip, int mode, const double* held_x,
-           double* held_y, i64 held_first, const double* x, double* y, i64 first, int room) {
+           double* integrals, int labels, double flip, int many_links, int mode,
+           const double* held_x, double* held_y, i64 held_first, const double* x, double* y,
+           i64 first, int room) {
     const Sides sides = {held_x, held_y, held_first, x, y, first};
-    with_count<3>(mode + 1, [&](auto n) {
-        mixed_item<n.value - 1>(items[blockIdx.x], starts, lengths, columns, partners, link_starts,
-                                links, classes, integrals, labels, flip, sides, room);
-    });
+    const auto run = [&](auto of_mode, auto lanes) {
+        mixed_item<of_mode.value, lanes.value>(items[blockIdx.x], starts, lengths, columns, partners,
+                                               link_starts, links, classes, integrals, labels, flip,
+                                               sides, room);
+    };
+    if (mode == SPREAD) run(Count<SPREAD>(), Count<MORE_LANES>());
+    else if (mode == DENSITY) run(Count<DENSITY>(), Count<MORE_LANES>());
+    else if (many_links) run(Count<PRODUCT>(), Count<MORE_LANES>());
+    else run(Count<PRODUCT>(), Count<MIXED_LANES>());
 }
 
 extern "C" __global__ void __launch_bounds__(1024)

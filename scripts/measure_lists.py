@@ -133,18 +133,16 @@ def large(data: Path, args: argparse.Namespace) -> None:
         began, peak = time.perf_counter(), Peak()
         with peak, fq.solve(hamiltonian, determinants=determinants, device="gpu") as result:
             seconds, record = time.perf_counter() - began, result.run_record
-            host, count = (
-                resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
-                record["dimension"],
-            )
+            host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+            count = record["dimension"]
             print(
                 f"{count:,} on {record['strings']} strings, {record['engine']}: "
                 f"{result.energies[0]:.8f}, residual {result.residual_norms[0]:.1e}, converged "
                 f"{result.converged}, {result.matvecs} products by {result.solver} with a basis of "
                 f"{record['basis']}; {seconds:.1f} s, {record['seconds']}; for each determinant "
                 f"{peak.most / count:.0f} bytes on the GPU (predicted "
-                f"{sum(record['predicted_bytes'].values()) / count:.0f}), and {host / count:.0f} on "
-                "the host with the input",
+                f"{sum(record['predicted_bytes'].values()) / count:.0f}), and {host / count:.0f} "
+                "on the host with the input",
                 flush=True,
             )
 

@@ -70,3 +70,12 @@ def test_the_python_block_on_selected_ci(monkeypatch):
     full_ci = -76.12087435  # PySCF's
     assert abs(names["run"].energies[0] - full_ci) < 2 * names["run"].uncertainties[0] < 2e-3
     assert abs(names["energy"] - full_ci) < 2 * names["uncertainty"] < 0.02
+
+
+def test_the_python_block_on_lists(monkeypatch):
+    text, names = (EXAMPLES.parent / "docs/lists.md").read_text(), {}
+    monkeypatch.chdir(EXAMPLES / "water")
+    exec(re.search(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL)[1], names)
+    on_the_product, full_ci = float((EXAMPLES / "water/energy.txt").read_text()), -76.12087435
+    assert 0 < names["result"].energies[0] - on_the_product < 0.01
+    assert abs(names["total"] - full_ci) < 1e-3 and names["result"].spin_square[0] < 1e-8

@@ -12,8 +12,9 @@ from fulqrum_gpu.devices import cpu_list_pairs, cpu_list_product
 from fulqrum_gpu.devices.base import Array
 from fulqrum_gpu.devices.cpu_launch import LEAST_ELEMENTS
 from fulqrum_gpu.devices.lists import PRODUCT, ListKernels, Sides
+from fulqrum_gpu.tables.list_elements import Elements, Source, write_elements
 from fulqrum_gpu.tables.list_items import ListItems, ListRows, ListShape
-from fulqrum_gpu.tables.list_links import Elements, Singles
+from fulqrum_gpu.tables.list_links import Pairing, Singles
 from fulqrum_gpu.tables.workers import Workers
 
 _WHOLE = 1 << 40
@@ -98,6 +99,9 @@ class CpuLists(ListKernels):
             self._product(kernel, items, rows, (elements,), sides, across_rows=False)
         else:
             self._pairs(cpu_list_pairs.same_spin, items, rows, (elements, False), sides)
+
+    def elements(self, source: Source, pairing: Pairing, table: Elements) -> None:
+        write_elements(source, pairing, table, self._workers)
 
     def diagonal(
         self, energies: Array, closed: Array, constant: float, factor: float, x: Array, y: Array

@@ -14,6 +14,7 @@ from numba.extending import intrinsic
 
 from fulqrum_gpu.devices.lists import DENSITY, SPREAD, Sides
 from fulqrum_gpu.tables.bits import leaf
+from fulqrum_gpu.tables.list_elements import Elements
 from fulqrum_gpu.tables.list_items import (
     COLUMN,
     COUNT,
@@ -24,7 +25,7 @@ from fulqrum_gpu.tables.list_items import (
     WIDTH,
     ListRows,
 )
-from fulqrum_gpu.tables.list_links import CLASS, CODE, OTHER, Elements, Singles
+from fulqrum_gpu.tables.list_links import CLASS, CODE, OTHER, Singles
 
 
 def _atomic_add(

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fulqrum_gpu.tables.list_elements import Elements, Source
 from fulqrum_gpu.tables.list_items import ListItems, ListRows, ListShape
-from fulqrum_gpu.tables.list_links import Elements, Singles
+from fulqrum_gpu.tables.list_links import Pairing, Singles
 
 #: What is done where a link of value h joins a held determinant i and one, j, that seeks it.
 #:     PRODUCT   y_i += h x_j and y_j += h x_i
@@ -56,6 +57,10 @@ class ListKernels(ABC):
     @abstractmethod
     def alpha(self, items: ListItems, rows: ListRows, elements: Elements, sides: Sides) -> None:
         """H_alpha, which joins those of one row."""
+
+    @abstractmethod
+    def elements(self, source: Source, pairing: Pairing, table: Elements) -> None:
+        """Fill the rows of the table for which its starts leave room."""
 
     @abstractmethod
     def diagonal(

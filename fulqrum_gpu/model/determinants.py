@@ -11,8 +11,6 @@ from fulqrum_gpu.model.checks import checked_norb
 from fulqrum_gpu.model.memory import require_host_bytes
 from fulqrum_gpu.model.strings import StringSet, both_spins
 from fulqrum_gpu.model.words import (
-    Locate,
-    Words,
     common_electron_count,
     distinct_words,
     electron_counts,
@@ -23,7 +21,7 @@ from fulqrum_gpu.model.words import (
 #: Repeats included.
 MAX_DETERMINANTS = 2**31 - 1
 _WORKING_BYTES = 48  # for each determinant given, while they are sorted
-_FIRST_ROOM = 1 << 20  # for distinct strings; it grows if they overflow it
+_FIRST_ROOM = 1 << 16  # for distinct strings; it grows if they overflow it
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,10 +111,8 @@ def as_determinants(given: object, norb: int) -> DeterminantList:
             "items. For a list of (alpha, beta) pairs, pass tuple(zip(*pairs))"
         )
     require_few(max((len(spin) for spin in given if isinstance(spin, Sized)), default=0))
-    (alpha, columns), (beta, rows) = (
-        _indexed(strings, norb, name)
-        for strings, name in zip(given, ("alpha", "beta"), strict=True)
-    )
+    alpha, columns = _indexed(given[0], norb, "alpha")
+    beta, rows = _indexed(given[1], norb, "beta")
     if len(columns) != len(rows):
         raise ValueError(
             f"the lists of determinants have unequal lengths: {len(columns)} alpha strings and "
@@ -160,15 +156,22 @@ def united(shares: Sequence[DeterminantList]) -> DeterminantList:
     return paired(both_spins(*strings), *indices)
 
 
+def _all_fit(integers: np.ndarray, norb: int) -> bool:
+    union = int(np.bitwise_or.reduce(integers))
+    return len(integers) > 0 and 0 <= union < 1 << norb
+
+
 def _indexed(given: object, norb: int, name: str) -> tuple[StringSet, np.ndarray]:
+    """The set of one spin's strings, and there the index of each."""
+
     def locate(position: int) -> str:
         return f"{name} string of the determinant at index {position}"
 
-    return index_strings(to_words(given, norb, name, locate), norb, locate)
-
-
-def index_strings(words: Words, norb: int, locate: Locate) -> tuple[StringSet, np.ndarray]:
-    """The set of the strings, and there the index of each."""
+    is_plain = isinstance(given, np.ndarray) and given.ndim == 1 and given.dtype.kind in "iu"
+    if isinstance(given, np.ndarray) and is_plain and _all_fit(given, norb):
+        words = given.astype(np.uint64)[:, None]  # which spares a long list the high words
+    else:
+        words = to_words(given, norb, name, locate)
     signed = np.require(words, requirements=("C", "W")).view(np.int64)
     numbers, room = np.empty(len(words), np.int32), min(len(words), _FIRST_ROOM)
     while True:
@@ -176,7 +179,7 @@ def index_strings(words: Words, norb: int, locate: Locate) -> tuple[StringSet, n
         count = _number(signed, np.zeros(2 << room.bit_length(), np.int32), found, numbers)
         if count <= room:
             break
-        room = min(len(words), 8 * room)
+        room = min(len(words), 16 * room)
     distinct = found[:count].view(np.uint64)
     electrons = electron_counts(distinct)
     if electrons.min() != electrons.max():
@@ -191,7 +194,7 @@ def _number(words: np.ndarray, table: np.ndarray, found: np.ndarray, numbers: np
     """Number the strings as they first occur, and count them; stop once `found` overflows."""
     count, last = 0, len(table) - 1
     for i in range(len(words)):
-        lo, hi = words[i, 0], words[i, 1]
+        lo, hi = words[i, 0], words[i, 1] if words.shape[1] == 2 else 0
         mixed = (lo ^ hi * 0x2545F4914F6CDD1D) * 0x5851F42D4C957F2D
         slot = (mixed ^ (mixed >> 32 & 0xFFFFFFFF)) * 0x14057B7EF767814F >> 24 & last
         while table[slot] and (found[table[slot] - 1, 0] != lo or found[table[slot] - 1, 1] != hi):

@@ -89,7 +89,7 @@ def text_fault(text: str, width: int) -> str:
     if len(text) < width and not text.startswith("0"):
         hint = "; were leading zeros lost?"
     elif len(text) == 2 * width:
-        hint = "; does it hold both spins?"
+        hint = "; does it hold both spins? A list of those is for --dets or read_determinants"
     return f"wrong width: {shown} has {len(text)} digits, not {width}{hint}"
 
 

@@ -5,6 +5,7 @@ density matrices, if each link adds its two amplitudes' product to its value in 
 """
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -14,12 +15,13 @@ from fulqrum_gpu.operators.list_operator import Visits, visits_program
 from fulqrum_gpu.operators.list_tables import ListTables
 from fulqrum_gpu.operators.weights import StringSizes
 from fulqrum_gpu.parallel.schedule import TERMS, Term
+from fulqrum_gpu.parallel.team import Team
 from fulqrum_gpu.spaces.list_storage import ListState
-from fulqrum_gpu.spaces.tiling import Recipe
 from fulqrum_gpu.tables.bits import distance, flip, int64, leaf, lowest, single
 from fulqrum_gpu.tables.elements import double
+from fulqrum_gpu.tables.graph import StringGraph
+from fulqrum_gpu.tables.list_elements import Elements
 from fulqrum_gpu.tables.list_items import find_all
-from fulqrum_gpu.tables.list_links import Elements
 from fulqrum_gpu.tables.symmetry import class_codes
 
 Matrices = tuple[np.ndarray, ...]
@@ -52,7 +54,7 @@ def leading_determinants(state: ListState, count: int) -> tuple[np.ndarray, np.n
         columns = subspace.alpha.positions[listed.columns[first]]
         absent = find_all(storage.table, rows, columns) < 0
         a, b = np.append(a, columns[absent]), np.append(b, rows[absent])
-        values = np.pad(values, (0, np.count_nonzero(absent)))
+        values = np.append(values, np.zeros(len(absent))[absent])
     kept = np.lexsort((subspace.alpha.order[a], subspace.beta.order[b], -abs(values)))[:count]
     return a[kept], b[kept], values[kept]
 
@@ -65,49 +67,33 @@ def list_densities(state: ListState, rank: int) -> tuple[Matrices, Matrices, np.
     tables = ListTables(listing, ordered, class_codes(orbsym, orbsym), orbsym, None, rank)
     terms: tuple[Term, ...] = TERMS if rank == 2 else ("alpha", "beta")
     mixed = runtime.device.zeros(*[norb**2 * (rank == 2)] * 2)
+    graphs, labels = storage.subspace.graphs, math.comb(norb, 2) * (rank == 2)
+    halves = [(np.zeros((norb, norb)), np.zeros((labels, labels))) for _ in graphs]
+
+    def read(spin: int, rows: np.ndarray, overlaps: Elements) -> None:
+        on_host = Elements(*map(runtime.device.to_host, overlaps))
+        _add_overlaps(graphs[spin].words, rows, on_host, *halves[spin])
+
     program = visits_program(storage, terms, returning=False)
     tables.begin(program.schedule)
-    runtime.executor.run(
-        program, state.vector, state.vector, Visits(tables, storage, DENSITY, mixed)
-    )
-
-    origins = [origin for origin, size in enumerate(storage.sizes) if size and storage.size]
-    of_alpha = [(np.arange(len(storage.subspace.alpha)), tables.alpha_elements())] * bool(origins)
-    of_beta = [(listing.rows_of(origin), tables.beta_elements(origin)) for origin in origins]
-    sizes = string_sizes(state)
-    ones, pairs = zip(
-        *(
-            _same_spin(state, spin, rank, tables, links, sizes[spin].weights)
-            for spin, links in enumerate((of_alpha, of_beta))
-        ),
-        strict=True,
-    )
+    visits = Visits(tables, storage, DENSITY, mixed, reader=read)
+    runtime.executor.run(program, state.vector, state.vector, visits)
+    weights = [sizes.weights for sizes in string_sizes(state)]
+    ones, pairs = zip(*map(partial(_same_spin, runtime.team), graphs, halves, weights), strict=True)
     if rank == 1:
         return ones, (), mixed
-    halves = runtime.team.sum(runtime.device.to_host(mixed))
-    return ones, pairs, _opposite_spins(state, halves, ones, float(sizes[0].weights.sum()))
+    summed = runtime.team.sum(runtime.device.to_host(mixed))
+    return ones, pairs, _opposite_spins(state, summed, ones, float(weights[0].sum()))
 
 
 def _same_spin(
-    state: ListState,
-    spin: int,
-    rank: int,
-    tables: ListTables,
-    links: list[tuple[np.ndarray, Recipe[Elements]]],
-    weights: np.ndarray,
+    team: Team, graph: StringGraph, halves: tuple[np.ndarray, np.ndarray], weights: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """From the overlaps of the strings' lines, which the tables of these rows now hold."""
-    runtime, graph = state.storage.runtime, state.storage.subspace.graphs[spin]
-    one = np.zeros((graph.norb,) * 2)
-    two = np.zeros((math.comb(graph.norb, 2) * (rank == 2),) * 2)
-    with runtime.team.together():
-        for rows, recipe in links:
-            overlaps = Elements(*map(runtime.device.to_host, tables.cache.get(recipe)))
-            _add_overlaps(graph.words, rows, overlaps, one, two)
-    one, two = (half + half.T for half in map(runtime.team.sum, (one, two)))
+    """Of one spin, from this rank's sums over each pair of strings once, and their weights."""
+    one, two = (half + half.T for half in map(team.sum, halves))
     held = graph.occupations.astype(float)
     np.fill_diagonal(one, weights @ held)
-    if rank == 2:
+    if len(two):
         np.fill_diagonal(two, (held.T * weights @ held)[np.tri(graph.norb, k=-1, dtype=bool)])
     return one, two
 

@@ -11,16 +11,16 @@ from fulqrum_gpu.devices.lists import PRODUCT, Sides
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.model.orbsym import Labels
 from fulqrum_gpu.operators.list_diagonal import ListDiagonal, closed_shells
-from fulqrum_gpu.operators.list_tables import ListTables
+from fulqrum_gpu.operators.list_tables import ListTables, Reader
 from fulqrum_gpu.operators.operator import Operator
 from fulqrum_gpu.operators.spin import spin_constant
 from fulqrum_gpu.operators.terms import HamiltonianTerms
 from fulqrum_gpu.parallel.program import Program
-from fulqrum_gpu.parallel.schedule import TERMS, Term, Visit, steps_of
+from fulqrum_gpu.parallel.schedule import TERMS, Term, Visit
 from fulqrum_gpu.parallel.visits import visits_schedule
 from fulqrum_gpu.spaces.list_storage import ListStorage
 from fulqrum_gpu.spaces.listing import Listing
-from fulqrum_gpu.spaces.tiling import Forecast, TableCache
+from fulqrum_gpu.spaces.tiling import Forecast
 from fulqrum_gpu.tables.diagonal import Diagonal, column_energies, coulomb_matrix, row_energies
 from fulqrum_gpu.tables.elements import fold_reference
 from fulqrum_gpu.tables.symmetry import class_codes
@@ -41,7 +41,6 @@ class ListTerms:
         codes = class_codes(tiling.subspace.orbsym, found)
         self.links = ListTables(tiling, hamiltonian.pair_index, codes, found, self.spins)
         self.masked = HamiltonianTerms(tiling.mask, hamiltonian, found) if tiling.mask else None
-        self.tables: TableCache = self.masked.tables if self.masked else self.links.cache
         self._storages: dict[int | None, ListStorage] = {}
         self._diagonals: dict[int | None, ListDiagonal] = {}
 
@@ -52,7 +51,8 @@ class ListTerms:
     def clear(self) -> None:
         """Forget the tables, and all else that can be made again."""
         self.links.clear()
-        self.tables.clear()
+        if self.masked:
+            self.masked.clear()
         self._diagonals.clear()
         vars(self).pop("integrals", None)
         vars(self).pop("_energies", None)
@@ -87,7 +87,7 @@ class ListTerms:
         return self.tiling.runtime.device.upload(self.hamiltonian.eri_pairs[1].T.copy())
 
     def held_bytes(self) -> int:
-        """What it and its storages have put on the device, beside `tables`."""
+        """What it and its storages have put on the device, beside the tables of links."""
         held = sum(diagonal.on_device.nbytes for diagonal in self._diagonals.values())
         if self.masked:
             return held + sum(DOUBLE.itemsize * each.size for each in self._storages.values())
@@ -174,11 +174,15 @@ class Visits:
     mode: int
     integrals: Array
     flip: float = 0.0
+    reader: Reader | None = None
 
     def visit(self, step: Visit, their_x: Array, their_y: Array, x: Array, y: Array) -> None:
         storage = self.storage
         sides = Sides(self.mode, their_x, their_y, storage.firsts[step.origin], x, y, storage.first)
-        self.tables.apply(storage, step, sides, self.integrals, self.flip)
+        if step.term == "mixed":
+            self.tables.mixed(storage, step, sides, self.integrals, self.flip)
+        else:
+            self.tables.same_spin(storage, step, sides, self.reader)
 
 
 def visits_program(storage: ListStorage, terms: tuple[Term, ...], *, returning: bool) -> Program:
@@ -210,10 +214,7 @@ class ListedOperator(ListOperator):
     def build_tables(self) -> None:
         self.begin_tables()
         self.terms.diagonal(self.source)
-        for step in steps_of(self.program.schedule):
-            if isinstance(step, Visit):
-                self.terms.links.items(self.source, step)
-        self.terms.tables.finish()
+        self.terms.links.build(self.source, self.program.schedule)
 
     def apply_with_spin(self, x: Array, y: Array, scale: float, offset: float) -> None:
         self.source.runtime.device.zero(y)
@@ -240,7 +241,7 @@ class ListedOperator(ListOperator):
 
     def _working(self) -> dict[str, int]:
         exchange = DOUBLE.itemsize * sum(self.program.buffer_sizes.values())
-        return {"exchange": exchange, "tables": self.terms.tables.nbytes, "scratch": 0}
+        return {"exchange": exchange, "tables": self.terms.links.nbytes, "scratch": 0}
 
     def pending_bytes(self) -> int:
         return self.source.runtime.executor.pending_bytes(self.program, DOUBLE)

@@ -15,6 +15,7 @@ from fulqrum_gpu.log import size_text
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.model.orbsym import Labels, string_irreps
 from fulqrum_gpu.operators.lines import Intruder, add_block_sums
+from fulqrum_gpu.operators.list_elements import ElementParts, Former
 from fulqrum_gpu.operators.outside import AMPLE_BYTES, FREE_SHARE, Drawn, Region, Side, regions_of
 from fulqrum_gpu.operators.plan import DoesNotFit
 from fulqrum_gpu.spaces.groups import pattern_of
@@ -22,8 +23,9 @@ from fulqrum_gpu.spaces.list_storage import ListState
 from fulqrum_gpu.tables.diagonal import Diagonal, column_energies, coulomb_matrix, row_energies
 from fulqrum_gpu.tables.elements import fold_reference
 from fulqrum_gpu.tables.line_sums import SUMS, Gaps
+from fulqrum_gpu.tables.list_elements import Source
 from fulqrum_gpu.tables.list_items import alpha_items, dense_pieces, partner_items
-from fulqrum_gpu.tables.list_links import Pairing, elements, singles
+from fulqrum_gpu.tables.list_links import Pairing, singles
 from fulqrum_gpu.tables.moves import Rows
 from fulqrum_gpu.tables.symmetry import class_codes
 from fulqrum_gpu.tables.workers import expand
@@ -122,14 +124,17 @@ class _Block:
         self._graphs = alpha, beta = region.alpha.graph, region.beta.graph
         self._spins = fold_reference(hamiltonian, alpha.reference, beta.reference)
         self._labels = hamiltonian.pair_index, class_codes(subspace.orbsym, outside.found)
-        self._beta_irreps = string_irreps(beta.occupations, outside.found)
+        of_alpha, self._of_beta = (
+            Former(
+                outside.runtime,
+                Source.of(graph, string_irreps(graph.occupations, outside.found), spin),
+            )
+            for graph, spin in zip(self._graphs, self._spins, strict=True)
+        )
         self._members = np.arange(columns.start, columns.stop)
         pairing = Pairing.among(np.arange(len(subspace.alpha)), self._members, len(alpha))
         self._singles = device.load(singles(alpha, pairing, *self._labels, workers, beta=False))
-        self._elements = None
-        if not region.beta.outside:
-            irreps = string_irreps(alpha.occupations, outside.found)
-            self._elements = device.load(elements(alpha, pairing, irreps, self._spins[0], workers))
+        self._elements = None if region.beta.outside else ElementParts(of_alpha, pairing)
         self._across = column_energies(alpha, self._spins[0], self._members)
 
     def sum(self, rows: np.ndarray) -> Sums:
@@ -149,10 +154,14 @@ class _Block:
 
     def _listed(self, rows: np.ndarray) -> np.ndarray:
         """Where the list's own determinants lie in the slab of these rows."""
+        row, columns = self._determinants(rows)
+        return row * len(self._columns) + columns - self._columns.start
+
+    def _determinants(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Of each determinant that the list has in these rows: its row's number, and its column."""
         table = self._outside.storage.table
         row, number = expand(table.lengths[rows])
-        columns = table.columns[table.starts[rows][row] + number] - self._columns.start
-        return row * len(self._columns) + columns
+        return row, table.columns[table.starts[rows][row] + number]
 
     def _spread(self, rows: np.ndarray) -> Array:
         """H psi on these rows; on the list's own determinants it lacks the diagonal."""
@@ -169,10 +178,13 @@ class _Block:
         links = device.load(partners), self._singles, outside.integrals
         kernels.mixed(device.load(items), storage.rows, *links, 0.0, sides)
         if not self._region.alpha.outside:
-            table = elements(beta, pairing, self._beta_irreps, self._spins[1], workers)
-            items = partner_items(pieces, table.starts, table.others, lengths, kernels.shape.beta)
-            kernels.beta(device.load(items), storage.rows, device.load(table), sides)
+            for table in ElementParts(self._of_beta, pairing).formed(keep=False):
+                starts, others = map(device.to_host, table[:2])
+                items = partner_items(pieces, starts, others, lengths, kernels.shape.beta)
+                kernels.beta(device.load(items), storage.rows, table, sides)
         if self._elements is not None:
-            items = alpha_items(pieces[0], storage.table, kernels.shape.alpha)
-            kernels.alpha(device.load(items), storage.rows, self._elements, sides)
+            items = device.load(alpha_items(pieces[0], storage.table, kernels.shape.alpha))
+            seeking = np.bincount(self._determinants(rows)[1], minlength=storage.table.strings) > 0
+            for table in self._elements.formed(keep=True, wanted=seeking):
+                kernels.alpha(items, storage.rows, table, sides)
         return y

@@ -13,6 +13,7 @@ from fulqrum_gpu.model.memory import note_set_up
 from fulqrum_gpu.model.orbsym import Labels, string_irreps
 from fulqrum_gpu.operators.cost import Cost, Loads
 from fulqrum_gpu.operators.footprint import Uses
+from fulqrum_gpu.operators.list_elements import ELEMENT_BYTES, PART
 from fulqrum_gpu.operators.plan import (
     Demand,
     DoesNotFit,
@@ -34,10 +35,10 @@ from fulqrum_gpu.tables.list_items import FIELDS
 from fulqrum_gpu.tables.list_links import CLASSES, Pairing, count_singles
 from fulqrum_gpu.tables.workers import Workers
 
-#: Following one link, in the product's units of counted work.
-LINK_WORK = {"gpu": 100.0, "cpu": 10.0}
+#: Following one link, in the product's units of counted work; about alike on a GPU and a CPU.
+LINK_WORK = 150.0
 _DETERMINANT_LINKS = 8  # what it takes to begin on a determinant, in links
-_ELEMENT_BYTES, _ALPHA_LINK_BYTES, _BETA_LINK_BYTES = 12, 8, 16
+_ALPHA_LINK_BYTES, _BETA_LINK_BYTES = 8, 16
 _ITEM_BYTES = 3 * 8 * FIELDS  # of a row, in the three terms
 _SOLVER_BYTES = 10 << 20  # the P-spaces
 _MOST_RANKS = 1 << 16
@@ -130,7 +131,7 @@ class ListPlanner:
         engines = {"listed": self._listed, "masked": self._masked}
         if (wanted := machine.options.config.engine) != "auto":
             return engines[wanted](machine, "asked for")
-        listed = float(self.links.sum()) * LINK_WORK["gpu" if machine.on_gpu else "cpu"]
+        listed = float(self.links.sum()) * LINK_WORK
         masked = self._product_work()
         first, second = sorted(engines, reverse=masked < listed)
         ratio = max(listed, masked) / min(listed, masked)
@@ -198,14 +199,17 @@ class ListPlanner:
         sizes = np.bincount(owners, self._lengths, ranks)
         stored = np.sum([subspace.lengths(irrep) for irrep in demand.irreps], axis=0, dtype=int)
         n_alpha, n_beta = map(len, subspace.strings)
+        # On a GPU each spin has its own integrals and families, from which it forms its elements.
         integrals = demand.hamiltonian.eri_pairs[1].nbytes if demand.hamiltonian else 0
-        everywhere = 4 * stored.sum() + integrals + 8 * (CLASSES + 1) * n_alpha
-        everywhere += (
-            _ELEMENT_BYTES * alpha.elements.sum() + _ALPHA_LINK_BYTES * alpha.singles.sum()
-        )
-        everywhere += n_beta * (16 + len(demand.irreps) * (12 + _ITEM_BYTES))
-        of_beta = _ELEMENT_BYTES * beta.elements + _BETA_LINK_BYTES * beta.heavier_singles
-        tables = everywhere + np.bincount(owners, of_beta + (itemsize + 1) * stored, ranks)
+        sources = sum(graph.nbytes + integrals for graph in subspace.graphs) * machine.on_gpu
+        everywhere = 4 * stored.sum() + integrals + sources + 8 * (CLASSES + 4) * n_alpha
+        everywhere += _ALPHA_LINK_BYTES * alpha.singles.sum()
+        everywhere += n_beta * (40 + len(demand.irreps) * (12 + _ITEM_BYTES))
+        of_alpha, of_beta = alpha.elements.sum(), np.bincount(owners, beta.elements, ranks)
+        elements = min(of_alpha, PART) + np.minimum(of_beta, PART)
+        elements -= PART * ((of_alpha > PART) & (of_beta > PART))  # their parts take turns
+        of_rows = _BETA_LINK_BYTES * beta.heavier_singles + (itemsize + 1) * stored
+        tables = everywhere + ELEMENT_BYTES * elements + np.bincount(owners, of_rows, ranks)
         threads = machine.threads * (machine.threads > 1 and not machine.on_gpu)
         device = {
             "vectors": itemsize * demand.vectors * sizes,

@@ -11,8 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fulqrum_gpu.tables.bits import distance, flip, int64, leaf, lowest, single
-from fulqrum_gpu.tables.elements import SpinIntegrals, double_element, single_element
+from fulqrum_gpu.tables.bits import flip, int64, leaf, lowest, single
 from fulqrum_gpu.tables.families import Families
 from fulqrum_gpu.tables.graph import StringGraph
 from fulqrum_gpu.tables.room import require_room
@@ -24,9 +23,6 @@ OTHER, CODE, CLASS, FLIP = range(4)
 CLASSES = 8
 _NEVER = np.iinfo(np.int64).max
 _LEAST_ROWS = 64  # of one thread's turn
-_NO_INTEGRALS = SpinIntegrals(np.empty((0, 0)), np.empty((0, 0)), np.empty((0, 0), np.int32), 0.0)
-for _array in _NO_INTEGRALS[1:3]:  # as real ones are, so that one compilation serves both
-    np.asarray(_array).flags.writeable = False
 
 
 class Pairing(NamedTuple):
@@ -64,15 +60,7 @@ class Singles(NamedTuple):
     classes: int
 
 
-class Elements(NamedTuple):
-    """The off-diagonal elements of a same-spin term, by rows."""
-
-    starts: np.ndarray  # int64
-    others: np.ndarray  # int32
-    values: np.ndarray
-
-
-def _over_rows(work: Callable[..., None], count: int, workers: Workers, *given: object) -> None:
+def over_rows(work: Callable[..., None], count: int, workers: Workers, *given: object) -> None:
     """work(*given, start, stop) over parts of range(count)."""
     parts = workers.split(range(count), _LEAST_ROWS, per_thread=16)
     workers.map(lambda part: work(*given, part.start, part.stop), parts)
@@ -97,7 +85,7 @@ def singles(
     given = graph.words, graph.singles, graph.reference_words, pairing, pair.copy(), codes, classes
 
     def write(places: np.ndarray, links: np.ndarray) -> None:
-        _over_rows(_singles, len(pairing.rows), workers, *given, places, links)
+        over_rows(_singles, len(pairing.rows), workers, *given, places, links)
 
     counts, width = np.zeros(len(pairing.rows) * classes, np.int64), 4 if beta else 2
     write(counts, np.empty((0, width), np.int32))
@@ -113,7 +101,7 @@ def count_singles(graph: StringGraph, pairing: Pairing, workers: Workers) -> np.
     unused = np.zeros((graph.norb,) * 2, np.int32), np.zeros(graph.norb, np.int64), 1
     given = graph.words, graph.singles, graph.reference_words, pairing, *unused
     counts, no_room = np.zeros(len(pairing.rows), np.int64), np.empty((0, 2), np.int32)
-    _over_rows(_singles, len(counts), workers, *given, counts, no_room)
+    over_rows(_singles, len(counts), workers, *given, counts, no_room)
     return counts
 
 
@@ -163,67 +151,3 @@ def _singles(
                 odd = reference[p >> 6] >> (p & 63) & 1
                 _write_single(i, p, p, odd, pair, int64(0), links[places[row * classes]])
             places[row * classes] += 1
-
-
-def elements(
-    graph: StringGraph,
-    pairing: Pairing,
-    irreps: np.ndarray,
-    spin: SpinIntegrals | None,
-    workers: Workers,
-    order: int = 2,
-) -> Elements:
-    """Those between strings of equal `irreps` that are up to `order` excitations apart.
-
-    Without integrals the values are zeros.
-    """
-    families = graph.singles, graph.doubles
-    given = graph.words, families, order, pairing, irreps, spin or _NO_INTEGRALS
-
-    def write(places: np.ndarray, others: np.ndarray, values: np.ndarray) -> None:
-        _over_rows(_elements, len(places), workers, *given, places, others, values)
-
-    counts = np.zeros(len(pairing.rows), np.int64)
-    write(counts, np.empty(0, np.int32), np.empty(0))
-    starts = offsets(counts)
-    require_room(12 * int(starts[-1]), "a table of same-spin elements")
-    table = Elements(starts, np.empty(starts[-1], np.int32), np.zeros(starts[-1]))
-    write(starts[:-1].copy(), table.others, table.values)
-    return table
-
-
-@leaf
-def _elements(
-    words: np.ndarray,
-    both: tuple[Families, Families],
-    order: int,
-    pairing: Pairing,
-    irreps: np.ndarray,
-    spin: SpinIntegrals,
-    places: np.ndarray,
-    others: np.ndarray,
-    values: np.ndarray,
-    start: int,
-    stop: int,
-) -> None:
-    """As `_singles`. Two strings that are `apart` excitations apart share one such parent."""
-    keys = pairing.keys
-    for row in range(start, stop):
-        i, bound, place = int64(pairing.rows[row]), pairing.bounds[row], places[row]
-        for apart in range(1, order + 1):
-            families = both[apart - 1]
-            for entry in range(families.string_starts[i], families.string_starts[i + 1]):
-                family = families.of_string[entry]
-                for member in range(families.starts[family], families.starts[family + 1]):
-                    j = int64(np.uint32(families.members[np.uint64(member)]))
-                    if (keys[j] <= bound) & (irreps[j] == irreps[i]):
-                        if distance(words, i, j) != apart:
-                            continue
-                        if len(others):
-                            others[place] = j
-                        if len(others) and len(spin.h1) and apart == 1:
-                            values[place] = single_element(spin, words, i, j)
-                        elif len(others) and len(spin.h1):
-                            values[place] = double_element(spin, words, i, j)
-                        place += 1
-        places[row] = place

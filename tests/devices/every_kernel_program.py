@@ -5,14 +5,27 @@ import sys
 import cupy
 import numpy as np
 from checks import check, check_labelled_roots
+from listed import cases, check_operator, sample
 from reference import molecule_like, on_ranks, random_problem, solved, symmetric
 
 from fulqrum_gpu import GpuConfig, LocalComm, pt2, solve
+from fulqrum_gpu.devices import cuda_list
 from fulqrum_gpu.methods import pspace
 from fulqrum_gpu.model.generate import generated_problem
 
 cupy.cuda.set_allocator(None)  # the pool's large blocks would hide an overrun
 pspace.SIZE = 60
+
+# Lists: the product in both of its widths, S^2, the density matrices and PT2.
+longer = sample(random_problem(2, 9, (4, 2), (100, 20), irreps=2), 900)
+for many_links, case in ((24, cases()["unrestricted"]), (0, longer)):
+    cuda_list.MANY_LINKS, cuda_list.MIXED = many_links, cuda_list.MIXED._replace(cached=20)
+    check_operator(case, engine="listed", device="gpu")
+if "racecheck" not in sys.argv:
+    on_ranks(3, lambda comm: check_operator(longer, comm, engine="listed", device="gpu"))
+with longer.solve(engine="listed", tol=1.0, spin_sq=2, solver="davidson", device="gpu") as result:
+    assert pt2(longer.hamiltonian(), result).variance > 0
+
 wide = random_problem(0, 10, (2, 5), (45, 131), "unrestricted")
 narrow = random_problem(1, 7, (3, 4), (19, 35), irreps=4)
 for kernels in ("sm90", "sm80", "fma"):

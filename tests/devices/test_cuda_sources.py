@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from fulqrum_gpu.devices import cuda_launch, cuda_short_terms, cuda_short_vectors
+from fulqrum_gpu.devices import cuda_launch, cuda_list, cuda_short_terms, cuda_short_vectors
 from fulqrum_gpu.devices.cuda_arguments import diagonal_arguments
 from fulqrum_gpu.devices.cuda_kernels import (
     best_form,
@@ -17,6 +17,7 @@ from fulqrum_gpu.devices.cuda_kernels import (
     short_units,
     source_text,
 )
+from fulqrum_gpu.devices.lists import Sides
 from fulqrum_gpu.tables.diagonal import Diagonal
 
 nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
@@ -67,7 +68,7 @@ def test_the_form_of_cheap_products(capability, kernels, expected):
 @pytest.mark.parametrize(
     ("modules", "form", "units"),
     [
-        ([cuda_launch], "fma", compilation_units()),
+        ([cuda_launch, cuda_list], "fma", compilation_units()),
         ([cuda_short_terms, cuda_short_vectors], "sm75", short_units()),
     ],
     ids=["FP64", "short"],
@@ -83,7 +84,8 @@ def test_every_launch_names_the_parameters_of_its_kernel(modules, form, units):
             if "launch" in calls:
                 file, name = (argument.value for argument in calls["_kernel"].args[:2])
                 given = {keyword.arg for keyword in calls["launch"].keywords}
-                given = given - {None} | diagonal if None in given else given
+                if None in given:
+                    given = given - {None} | (set(Sides._fields) if file == "list" else diagonal)
                 assert given == set(parameter_names(source_text(file, form), name)) - {"y0"}
                 launched.add(name)
     sources = (source_text(file, form) for file, _ in units)

@@ -57,6 +57,12 @@ def jordan_wigner(width, terms):
     ]
 
 
+class QubitOperator:
+    def __init__(self, width, qubit_terms):
+        terms = [[a, b, (complex(c).real, complex(c).imag)] for a, b, c in qubit_terms]
+        self.width, self.to_dict = width, lambda: {"terms": terms}
+
+
 class StandIn:
     def __init__(self, width, qubit_terms, strings=None):
         terms = [[a, b, (complex(c).real, complex(c).imag)] for a, b, c in qubit_terms]

@@ -8,11 +8,14 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from interop.fulqrum_stand_in import StandIn, fermion_terms, jordan_wigner
+from interop.fulqrum_stand_in import QubitOperator, StandIn, fermion_terms, jordan_wigner
+from listed import cases
 from reference import molecule_like, on_ranks, random_problem
 
 from fulqrum_gpu import (
     DistributedMPIGPUHamiltonian,
+    FullStrsGPUHamiltonian,
+    GpuConfig,
     GPUHamiltonian,
     LocalComm,
     TileGPUResidentHamiltonian,
@@ -31,6 +34,7 @@ def make(request):
                 width, jordan_wigner(width, terms), *rest
             ),
             qubit=StandIn,
+            operator=QubitOperator,
         )
     fq = pytest.importorskip("fulqrum")
 
@@ -41,7 +45,9 @@ def make(request):
         return hsub(fq.FermionicOperator(width, terms).extended_jw_transformation(), *rest)
 
     return SimpleNamespace(
-        fermionic=fermionic, qubit=lambda w, terms, *rest: hsub(fq.QubitOperator(w, terms), *rest)
+        operator=fq.QubitOperator,
+        fermionic=fermionic,
+        qubit=lambda w, terms, *rest: hsub(fq.QubitOperator(w, terms), *rest),
     )
 
 
@@ -149,9 +155,28 @@ def test_adjoints_that_differ_by_rounding_are_averaged(make, caplog):
 @pytest.mark.parametrize(
     "held", [["0101", "1010"], ["0101", "0110", "1001"], ["0101", "1001", "1010"]]
 )
-def test_a_subspace_that_is_no_product_is_refused(make, held):
+def test_the_tiled_operator_refuses_a_subspace_that_is_no_product(make, held):
     with pytest.raises(ValueError, match="not a product"):
-        solve(make.qubit(4, [("1", [0], 1)], [held]), comm=LocalComm())
+        DistributedMPIGPUHamiltonian(make.qubit(4, [("1", [0], 1)], [held]), comm=LocalComm())
+
+
+@pytest.mark.parametrize("engine", ["listed", "masked"])
+def test_a_subspace_that_is_no_product_is_solved_as_a_list(make, engine, device):
+    case = cases()["unrestricted"]
+    held = [f"{b:06b}{a:06b}" for a, b in zip(case.alpha, case.beta, strict=True)]
+    hsub = make.fermionic(12, fermion_terms(case.problem), [held[::-1]])
+    options = {"comm": LocalComm(), "device": device, "config": GpuConfig(engine=engine)}
+    with solve(hsub, tol=1e-8, **options) as result:
+        assert [spin.tolist() for spin in result.determinants] == [case.alpha, case.beta]
+        close(result.energies, np.linalg.eigvalsh(case.dense)[:1])
+
+
+def test_a_qubit_operator_on_keys(make, device):
+    case = cases()["fourfold"]
+    operator = make.operator(12, jordan_wigner(12, fermion_terms(case.problem)))
+    vector = np.cos(np.arange(case.size))
+    with FullStrsGPUHamiltonian(operator, case.keys(), comm=LocalComm(), device=device) as op:
+        close(op @ vector, case.dense @ vector)
 
 
 def test_other_refusals(make):
@@ -181,6 +206,17 @@ def test_water_through_fulqrums_own_converters(request, route, device):
     close(found.eri_full(), ours.eri_full())
     with DistributedMPIGPUHamiltonian(hsub, comm=LocalComm(), device=device) as op:
         close(op @ v, hsub @ v)
+    pairs = np.random.default_rng(1).integers(90, size=(3000, 2))
+    held = sorted({strings[b] + strings[a] for a, b in pairs})
+    qubits, v = operator.extended_jw_transformation(), v[: len(held)]
+    keys = np.array([(int(s[ours.norb :], 2), int(s[: ours.norb], 2)) for s in held], np.uint64)
+    expected = (
+        fq.SubspaceHamiltonian(operator.extended_jw_transformation(), fq.Subspace([held])) @ v
+    )
+    for engine in ("listed", "masked"):
+        options = {"comm": LocalComm(), "device": device, "engine": engine}
+        with FullStrsGPUHamiltonian(qubits, keys, **options) as op:
+            close(op @ v, expected)
 
 
 def test_the_package_imports_none_of_those_it_plugs_into():

@@ -19,6 +19,7 @@ from fulqrum_gpu.devices import cpu_list, cuda_list
 from fulqrum_gpu.eigen.primme import primme_status
 from fulqrum_gpu.model import determinants
 from fulqrum_gpu.model.generate import generated_problem
+from fulqrum_gpu.operators import list_elements
 from fulqrum_gpu.tables.list_items import ListShape
 
 
@@ -45,12 +46,21 @@ def test_rows_in_several_pieces_items_and_threads(monkeypatch, device):
     """A GPU cuts a row that is wider than its bitmap, and sums only part of it in shared memory."""
     problem = random_problem(0, 9, (4, 1), (100, 6))
     monkeypatch.setattr(cpu_list, "LEAST_ELEMENTS", 16)
-    monkeypatch.setattr(cuda_list, "CACHED", 20)
+    monkeypatch.setattr(cuda_list, "MANY_LINKS", 0)
+    for name in ("MIXED", "BETA", "ALPHA"):
+        monkeypatch.setattr(cuda_list, name, getattr(cuda_list, name)._replace(cached=20))
     check_operator(sample(problem, 400), engine="listed", device=device, build_threads=3)
     monkeypatch.setattr(cuda_list, "ListShape", lambda *_: ListShape(40, 50, 70, 9))
     monkeypatch.setattr(cpu_list.CpuLists, "shape", ListShape(40, 50, 70, 9))
     options = {"engine": "listed", "device": device, "build_threads": 1}
     on_ranks(2, lambda comm: check_operator(sample(problem, 400), comm, **options))
+
+
+def test_same_spin_elements_in_parts(monkeypatch, device):
+    monkeypatch.setattr(list_elements, "PART", 11)
+    for ranks, name in ((1, "restricted"), (2, "fourfold"), (3, "unrestricted")):
+        options = {"case": cases()[name], "engine": "listed", "device": device}
+        on_ranks(ranks, lambda comm, options=options: check_operator(comm=comm, **options))
 
 
 def test_more_strings_than_the_first_table_holds(monkeypatch):

@@ -10,9 +10,9 @@ from second_order import assert_exact
 
 from fulqrum_gpu import LocalComm, load_result, pt2
 from fulqrum_gpu.methods import perturbation
-from fulqrum_gpu.operators import outside
+from fulqrum_gpu.operators import list_elements, outside
 
-pytestmark = pytest.mark.filterwarnings("ignore:PT2 of root")
+pytestmark = pytest.mark.filterwarnings("ignore:PT2 of root", "ignore:the spin target")
 
 
 @pytest.mark.parametrize("ranks", [1, 3])
@@ -35,6 +35,7 @@ def test_in_slabs_after_loading_and_with_other_integrals(monkeypatch, tmp_path, 
     case = sample(cases()["restricted"].problem, 30)
     other = Listed(symmetric(9, 6, (3, 3), kind="unrestricted", irreps=1)[0], case.places)
     monkeypatch.setitem(outside.AMPLE_BYTES, device, 1500)
+    monkeypatch.setattr(list_elements, "PART", 11)
     with case.solve(spin_sq=0, spin_shift=1e-3, device=device) as result:
         result.save(tmp_path / "s")
     with load_result(tmp_path / "s", comm=LocalComm(), device=device) as result:

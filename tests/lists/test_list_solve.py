@@ -214,7 +214,7 @@ def test_paired_strings_get_a_hint():
 
 def test_memory_decides_where_the_cheaper_engine_does_not_fit(monkeypatch):
     case = sample(molecule_like(0, 8, (4, 4)), 150)
-    monkeypatch.setitem(list_plan.LINK_WORK, "cpu", 1e9)
+    monkeypatch.setattr(list_plan, "LINK_WORK", 1e9)
 
     def leave(n_bytes):
         def measure(runtime):
