@@ -24,7 +24,6 @@ MOLECULES = {
     "c4h4": ("c4h4/integrals.npz", "c4h4/alpha-100k.txt"),
     "h2o-1em5": ("h2o/fcidump.txt", "h2o/1em5-alpha.txt"),
     "n2-1em5": ("n2/fcidump.txt", "n2/1em5-alpha.txt"),
-    "c4h4-30k": ("c4h4/integrals.npz", "c4h4/alpha-30k.txt"),
 }
 DETERMINANTS_A_STRING = 200  # in the large lists
 OURS = """
@@ -156,7 +155,7 @@ def timed(python: str, program: str, path: Path, threads: int) -> str:
 
 
 def pyci(data: Path, args: argparse.Namespace) -> None:
-    for name in args.molecules or ("h2o-1em5", "n2-1em5", "c4h4-30k"):
+    for name in args.molecules or ("h2o-1em5", "n2-1em5"):
         hamiltonian, keys = largest_amplitudes(data, name, (args.sizes or [300_000])[0], "cpu")
         integrals = {"h1": hamiltonian.h1_spin[0], "eri": hamiltonian.eri_full()}
         with tempfile.TemporaryDirectory() as folder:

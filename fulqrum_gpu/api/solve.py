@@ -23,7 +23,7 @@ from fulqrum_gpu.methods.settings import Irrep, Settings
 from fulqrum_gpu.parallel.options import Keywords
 from fulqrum_gpu.parallel.runtime import Runtime
 from fulqrum_gpu.parallel.team import Team
-from fulqrum_gpu.spaces.list_subspace import ListSubspace
+from fulqrum_gpu.spaces.list_storage import ListState
 
 _SPIN_TOLERANCE = 0.01
 FolderPath = str | os.PathLike[str]
@@ -166,7 +166,7 @@ def warn_of_misses(solution: Solution, settings: Settings) -> None:
     ]
     if missed:
         cause = "The strings may not span that spin"
-        if isinstance(solution.states[0].storage.subspace, ListSubspace):
+        if any(isinstance(state, ListState) for state in solution.states):
             cause = "The list may not span that spin (see spin_complete)"
         warnings.warn(
             f"the spin target S^2 = {settings.spin_sq:g} was missed: S^2 is {', '.join(missed)}. "

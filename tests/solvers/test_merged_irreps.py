@@ -15,9 +15,9 @@ pytestmark = pytest.mark.usefixtures("small_pspace")
 
 def merged(problem, device, guess=None, **options):
     settings = Settings(merge_irreps=True, **options)
-    strings, keywords = (problem.alpha, problem.beta), {"comm": LocalComm(), "device": device}
+    given, keywords = (problem.alpha, problem.beta, None), {"comm": LocalComm(), "device": device}
     hamiltonian = problem.hamiltonian()
-    return Result(solve_on_new_runtime(hamiltonian, strings, settings, guess, None, keywords))
+    return Result(solve_on_new_runtime(hamiltonian, given, settings, guess, None, keywords))
 
 
 @pytest.mark.parametrize("gap", [1e-2, 1e-4, -1e-4, 1e-6])
@@ -32,7 +32,7 @@ def test_through_a_level_crossing(device, gap):
 def test_a_state_that_the_pspace_lacks(device, repulsion):
     hamiltonian, lowest = hidden_ring(3, 6, (3, 2), repulsion, 0.03)
     settings, keywords = Settings(merge_irreps=True), {"comm": LocalComm(), "device": device}
-    solution = solve_on_new_runtime(hamiltonian, (None, None), settings, None, None, keywords)
+    solution = solve_on_new_runtime(hamiltonian, (None,) * 3, settings, None, None, keywords)
     with Result(solution) as result:
         assert result.converged and result.energies[0] == pytest.approx(lowest, abs=1e-8)
 

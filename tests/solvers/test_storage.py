@@ -94,8 +94,8 @@ def test_damage_is_named_on_every_rank(saved, name, damage):
 
 def test_a_later_version_is_refused(saved):
     manifest = json.loads((saved / "manifest.json").read_text())
-    (saved / "manifest.json").write_text(json.dumps(manifest | {"version": 3}))
-    with pytest.raises(ValueError, match="version 3"):
+    (saved / "manifest.json").write_text(json.dumps(manifest | {"version": 4}))
+    with pytest.raises(ValueError, match="version 4"):
         load(saved)
 
 
