@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from checks import flatten
-from reference import Problem, determinant_irreps, symmetric
+from reference import Problem, determinant_irreps, random_strings, symmetric
 
 from fulqrum_gpu import FullStrsGPUHamiltonian, GpuConfig, LocalComm, solve
 
@@ -68,6 +68,22 @@ def sample(problem, count, seed=0):
 def of_pairs(problem, pairs):
     places = [problem.beta.index(b) * len(problem.alpha) + problem.alpha.index(a) for a, b in pairs]
     return Listed(problem, np.unique(places))
+
+
+@functools.cache
+def in_two_parts(gap):
+    """Three electrons on a fragment of low levels, or on one where they hop and lie `gap` lower."""
+    h1 = np.zeros((9, 9))
+    h1[:5, :5] = np.diag(np.arange(5) * 0.01) + 0.001
+    h1[5:, 5:] = -(1 - np.eye(4)) * 3
+    h1[0, 5] = h1[5, 0] = 0.01  # so that no symmetry tells the parts apart
+    strings = random_strings(None, 9, 2), random_strings(None, 9, 1)
+    low, high = ([(a, b) for a in strings[0] for b in strings[1] if not (a | b) & empty]
+                 for empty in (0b111100000, 0b000011111))  # fmt: skip
+    problem = Problem((h1, h1), (np.zeros((9,) * 4),) * 3, 0.0, *strings)
+    first, second = (np.linalg.eigvalsh(of_pairs(problem, part).dense)[0] for part in (low, high))
+    h1[5:, 5:] += np.eye(4) * (first - gap - second) / 3
+    return of_pairs(problem, low + high)
 
 
 @functools.cache

@@ -40,7 +40,10 @@ def as_problem(
     """The integrals and the checked strings. Given no strings, a fulqrum `hsub` gives its own."""
     hamiltonian = as_hamiltonian(hsub)
     if alpha_strs is None and beta_strs is None and is_fulqrum(hsub):
-        alpha_strs, beta_strs = _held_strings(hsub, hamiltonian.norb)
+        try:
+            alpha_strs, beta_strs = _held_strings(hsub, hamiltonian.norb)
+        except _NoProduct as refusal:
+            raise ValueError(*refusal.args) from None
     return hamiltonian, resolve_strings(hamiltonian, alpha_strs, beta_strs)
 
 

@@ -265,6 +265,5 @@ class _SecondStrings:
     @staticmethod
     def _error(rows: Rows, position: int, field: str) -> LineError:
         line = rows.lines[np.argmax(rows.which == position)]
-        return LineError(
-            line, f"{quoted(field)} looks like a second string; write one string a line"
-        )
+        advice = "write one string a line, or give measured counts as such (--counts)"
+        return LineError(line, f"{quoted(field)} looks like a second string; {advice}")

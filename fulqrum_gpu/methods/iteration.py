@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 from typing import Literal, NamedTuple, TypedDict
 
+from fulqrum_gpu.eigen.curvature import THOROUGH_CHANCE, Outcome, white_depth
 from fulqrum_gpu.eigen.problem import Goal
 from fulqrum_gpu.formats.states import Summary
 from fulqrum_gpu.log import log
@@ -206,12 +207,11 @@ class Iteration:
         waiting = [sector for sector in self._sectors if not sector.searched]
         # The likeliest first, since whatever it finds lowers the level for the others.
         waiting.sort(key=lambda sector: sector.next_level(sector.count))
-        depth_of = search.thorough_depth if self._settings.thorough else roots.depth
         saved = False
         for sector in waiting:
             if sector.complete:
                 outcome = search.look_up(sector, roots.level)
-            elif (depth := depth_of(sector)) is not None:
+            elif (depth := self._depth(sector, roots)) is not None:
                 if not saved:
                     self._save(converged=False)
                     saved = True
@@ -230,20 +230,25 @@ class Iteration:
             sector.searched = True  # this holds on, since the highest root only ever falls
         return False
 
+    def _depth(self, sector: Sector, roots: search.Roots) -> float | None:
+        if self._settings.thorough:
+            return white_depth(THOROUGH_CHANCE, sector.storage.dimension)
+        return roots.depth(sector)
+
     def _search_sector(
         self, screen: Screen, sector: Sector, roots: search.Roots, depth: float
-    ) -> search.Outcome:
-        before, thorough = self._tally.products, self._settings.thorough
-        outcome = search.Outcome(None, True)
-        screening = sector.admixed and not thorough
+    ) -> Outcome:
+        before, from_noise = self._tally.products, self._settings.thorough or sector.listed
+        outcome = Outcome(None, True)
+        screening = sector.admixed and not from_noise
         cleared = screening and screen.clears(sector, roots, depth, self._allows)
         if cleared:
             self._screened.append(sector)
         else:
             self._runtime.device.release()
             self.longest = max(self.longest, sector.storage.dimension)
-            if thorough:
-                outcome = search.search_thoroughly(sector, roots, depth, self._allows)
+            if from_noise:
+                outcome = search.search_from_noise(sector, roots, depth, self._allows)
             else:
                 margin = self._rounding_margin() if sector.cheap else math.inf
                 outcome = search.search_below(sector, roots, depth, self._allows, margin)

@@ -1,19 +1,18 @@
 """Looking in one sector for a state below the highest root found.
 
 Converging one root after another can lose a close neighbour, and a sector without roots has not
-been tried at all. No state was missed exactly if H - level is positive definite beside the roots
-found, which conjugate gradients test on a random right-hand side. Either a direction of negative
-curvature turns up, which is the start of a missed state, or the residual shrinks. Its share along
-such a direction cannot shrink, so that share was small from the beginning.
+been tried at all. `eigen/curvature.py` has the test; here are its random vector and its depth.
 """
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from fulqrum_gpu.devices.base import Array
+from fulqrum_gpu.eigen.curvature import LIST_CHANCE, MOST_PRODUCTS, Outcome, look_below, white_depth
 from fulqrum_gpu.methods.cheap_search import CheapSearch
 from fulqrum_gpu.methods.sector import Sector
 from fulqrum_gpu.methods.start import admix
@@ -26,8 +25,6 @@ _CROWDED_SHARE, _CLEAR_SHARE = 5e-4, 5e-2
 CROWDED_WEIGHT, _CLEAR_WEIGHT = 0.5, 0.9
 _NOISE = 2.0  # about the norm of the mixture of P-space states
 _MARGIN = 0.01  # times the tolerance: a state closer than this to the highest root equals it
-_MOST_PRODUCTS = 1000
-_THOROUGH_SHARE = 1e-4  # of what a state has of white noise, on average
 
 #: Whether a further product that counts so much may be made. Collective.
 Allowance = Callable[[float], bool]
@@ -58,25 +55,19 @@ class Roots(NamedTuple):
 
     def depth(self, sector: Sector) -> float | None:
         """The share of a lower state that may go unnoticed there; None if it needs no search."""
+        if sector.listed:  # it can fall into parts, of which the roots and the diagonal say nothing
+            return white_depth(LIST_CHANCE, sector.storage.dimension)
         if sector.irreps > 1:  # they share one P-space and one random vector
             return _CROWDED_SHARE / math.sqrt(sector.irreps)
         next_level = sector.next_level(sector.count)
         if next_level == np.inf or next_level - _CLEAR_GAIN * self.gained <= self.level:
             return _CROWDED_SHARE
-        # A list can fall into parts that H barely links, and of which the roots say nothing.
-        if sector.listed or not sector.admixed:
+        if not sector.admixed:
             return _CROWDED_SHARE
         if sector.count and self.leading >= _CLEAR_WEIGHT:
             return None
         shares = np.log([_CROWDED_SHARE, _CLEAR_SHARE])
         return float(np.exp(np.interp(self.leading, [CROWDED_WEIGHT, _CLEAR_WEIGHT], shares)))
-
-
-class Outcome(NamedTuple):
-    """A vector with an energy below the level, or None; and whether the search came to an end."""
-
-    missed: Array | None
-    finished: bool
 
 
 def look_up(sector: Sector, level: float) -> Outcome:
@@ -100,12 +91,7 @@ def search_below(
     return _search_exactly(sector, _right_hand_side(sector), roots.level, depth, allows)
 
 
-def thorough_depth(sector: Sector) -> float:
-    """Any state has a share of about 1 / sqrt(dimension) of white noise; this is far less."""
-    return _THOROUGH_SHARE / math.sqrt(sector.storage.dimension)
-
-
-def search_thoroughly(sector: Sector, roots: Roots, depth: float, allows: Allowance) -> Outcome:
+def search_from_noise(sector: Sector, roots: Roots, depth: float, allows: Allowance) -> Outcome:
     """Collective. As `search_below`, from white noise and in FP64."""
     noise = sector.storage.empty()
     sector.storage.noise(np.random.default_rng(sector.tally.products), noise)
@@ -118,7 +104,7 @@ def is_clear(sector: Sector, roots: Roots, depth: float, allows: Allowance) -> b
         outcome = _search_exactly(sector, _right_hand_side(sector), roots.level, depth, allows)
         return outcome.finished and outcome.missed is None
     search = CheapSearch(sector, roots.level, roots.lowest, _right_hand_side(sector))
-    return search.run(depth, lambda n: n <= _MOST_PRODUCTS and allows(sector.share)) == "clear"
+    return search.run(depth, lambda n: n <= MOST_PRODUCTS and allows(sector.share)) == "clear"
 
 
 def _right_hand_side(sector: Sector) -> Array:
@@ -134,7 +120,7 @@ def _search_cheaply(
     """None if a state lies too close to the level for cheap products to tell."""
     runtime = sector.storage.runtime
     search = CheapSearch(sector, roots.level + margin, roots.lowest, _right_hand_side(sector))
-    verdict = search.run(depth, lambda n: n <= _MOST_PRODUCTS and allows(sector.share))
+    verdict = search.run(depth, lambda n: n <= MOST_PRODUCTS and allows(sector.share))
     if verdict == "clear":
         return Outcome(None, True)
     if not allows(sector.share):
@@ -155,24 +141,5 @@ def _search_exactly(
     sector: Sector, residual: Array, level: float, depth: float, allows: Allowance
 ) -> Outcome:
     """`residual` begins as the right-hand side."""
-    storage, algebra = sector.storage, sector.storage.runtime.algebra
-    direction, work = storage.empty(), storage.empty()
-    squares: list[float] = []
-    while True:
-        algebra.remove(sector.vectors, residual)
-        sector.pspace.precondition(residual, work, level)
-        algebra.remove(sector.vectors, work)
-        squares.append(algebra.dot(residual, work))
-        if squares[-1] <= depth**2 * squares[0]:
-            return Outcome(None, True)
-        if len(squares) > _MOST_PRODUCTS or not allows(sector.share):
-            return Outcome(None, False)
-        kept = squares[-1] / squares[-2] if len(squares) > 1 else 0.0
-        algebra.add(1.0, work, direction, keep=kept)
-        sector.hamiltonian.apply(direction, work, sector.share)
-        algebra.add(-level, direction, work)
-        curvature = algebra.dot(direction, work)
-        if curvature <= 0:
-            algebra.scale(direction, 1 / algebra.norm(direction))
-            return Outcome(direction, True)
-        algebra.add(-squares[-1] / curvature, work, residual)
+    problem, may_go_on = sector.eigenproblem(sector.share), partial(allows, sector.share)
+    return look_below(problem, sector.vectors, level, residual, depth, may_go_on)

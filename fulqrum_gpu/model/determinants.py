@@ -1,7 +1,7 @@
 """A plain list of determinants, held as rows: for each beta string, its alpha strings."""
 
 import hashlib
-from collections.abc import Sequence, Sized
+from collections.abc import Sequence, Set, Sized
 from dataclasses import dataclass
 
 import numpy as np
@@ -53,9 +53,10 @@ class DeterminantList:
         return alpha[self.columns], np.repeat(beta, np.diff(self.starts))
 
     def digest(self) -> str:
-        """The SHA-256, in hex, of which strings are paired."""
-        sha = hashlib.sha256(self.starts.data)
-        sha.update(self.columns.data)
+        """The SHA-256, in hex, of the strings and of which are paired."""
+        sha = hashlib.sha256()
+        for array in (*(spin.words for spin in self.strings), self.starts, self.columns):
+            sha.update(array.data)
         return sha.hexdigest()
 
 
@@ -105,10 +106,15 @@ def as_determinants(given: object, norb: int) -> DeterminantList:
             f"{type(given).__name__}; read_determinants reads a file"
         )
     assert isinstance(given, Sequence | np.ndarray)
-    if len(given) != 2:
+    if len(given) != 2 or isinstance(given[0], str):
         raise ValueError(
             f"determinants must be the pair (alpha strings, beta strings), but has {len(given)} "
-            "items. For a list of (alpha, beta) pairs, pass tuple(zip(*pairs))"
+            f"item(s){_how_to_pair(given[0], norb) if len(given) else ''}"
+        )
+    if any(isinstance(spin, Set) for spin in given):
+        raise ValueError(
+            "the strings of determinants are paired one by one, and a set has no order. For the "
+            "product of two sets, pass them as alpha_strs and beta_strs"
         )
     require_few(max((len(spin) for spin in given if isinstance(spin, Sized)), default=0))
     alpha, columns = _indexed(given[0], norb, "alpha")
@@ -120,6 +126,18 @@ def as_determinants(given: object, norb: int) -> DeterminantList:
             "pass them as alpha_strs and beta_strs"
         )
     return paired(both_spins(alpha, beta), columns, rows)
+
+
+def _how_to_pair(item: object, norb: int) -> str:
+    """Advice for a list of such items."""
+    if isinstance(item, str):
+        return (
+            f" of text. For whole bit strings with beta on the left, pass ([s[{norb}:] for s in "
+            f"strings], [s[:{norb}] for s in strings])"
+        )
+    if isinstance(item, Sized) and len(item) == 2:
+        return ". For a list of (alpha, beta) pairs, pass tuple(zip(*pairs))"
+    return ""
 
 
 def paired(

@@ -17,10 +17,11 @@ def words_of_keys(keys: ArrayLike, norb: int) -> tuple[np.ndarray, np.ndarray]:
     if array.shape[:1] == (0,):
         return np.empty(0, np.uint64), np.empty(0, np.uint64)
     if array.ndim != 2 or array.shape[1] != 2 * width or array.dtype.kind not in "iu":
+        orbitals = f"{(width - 1) * WORD_BITS + 1} to {width * WORD_BITS}"
         raise ValueError(
-            f"the keys of {norb} orbitals must be (n, {2 * width}) uint64, with {width} alpha and "
-            f"then {width} beta word(s) for each determinant; got {array.dtype} of shape "
-            f"{array.shape}"
+            f"the keys of {orbitals} orbitals must be (n, {2 * width}) uint64, with "
+            f"{width} alpha and then {width} beta word(s) for each determinant; got {array.dtype} "
+            f"of shape {array.shape}"
         )
     if array.dtype.kind == "i" and array.min() < 0:
         raise ValueError("the keys hold negative numbers; orbital 63 needs uint64")

@@ -26,9 +26,14 @@ def require_same_problem(team: Team, hamiltonian: MolecularHamiltonian, space: S
     """Collective. Raise on every rank if the ranks' integrals, strings or determinants differ."""
     if team.size > 1:
         alpha, beta = (hashlib.sha256(spin.words.data).hexdigest() for spin in strings_of(space))
-        digests = {"integrals": hamiltonian.digest(), "alpha strings": alpha, "beta strings": beta}
         pairs = space.digest() if isinstance(space, DeterminantList) else "a product of strings"
-        team.require_same(digests | {"determinants": pairs})
+        digests = {
+            "integrals": hamiltonian.digest(),
+            "determinants; each rank must pass the whole list": pairs,
+            "alpha strings": alpha,
+            "beta strings": beta,
+        }
+        team.require_same(digests)
 
 
 def listed(stripes: tuple[Stripe, ...]) -> np.ndarray:

@@ -61,6 +61,7 @@ def test_wide_determinants_in_text_and_as_keys(tmp_path, norb):
         ([f"{line[:4]} {line[4:]}" for line in LINES], None, "line 1: two strings stand apart"),
         ([f"{line[4:]},{line[:4]}" for line in LINES], 4, "line 1: two strings stand apart"),
         ([line[4:] for line in LINES], 4, "line 1: 4 digits are one spin's string"),
+        (['{"00010011": 7, "00100101": 5}'], 4, "second string.*--counts"),
         (LINES, 5, "line 1: wrong width"),
         (["01" * 129], None, "the limit is 128 orbitals"),
         ([], None, "empty|no strings"),

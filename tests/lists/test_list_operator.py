@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from checks import flatten
-from listed import cases, check_operator, close, sample
+from listed import cases, check_operator, close, in_two_parts, sample
 from reference import on_ranks, random_problem
 
 import fulqrum_gpu
@@ -21,6 +21,8 @@ from fulqrum_gpu.model import determinants
 from fulqrum_gpu.model.generate import generated_problem
 from fulqrum_gpu.operators import list_elements
 from fulqrum_gpu.tables.list_items import ListShape
+
+needs_primme = pytest.mark.skipif(primme_status(gpu=False) is not None, reason="no PRIMME")
 
 
 @pytest.mark.parametrize("ranks", [1, 2, 3, 6])
@@ -116,7 +118,7 @@ def test_the_engines_agree_on_a_longer_list_and_the_cheaper_is_chosen(device):
         close(*found)
 
 
-@pytest.mark.skipif(primme_status(gpu=False) is not None, reason="no PRIMME")
+@needs_primme
 def test_with_primme(engine, device):
     case = cases()["unrestricted"]
 
@@ -131,6 +133,25 @@ def test_with_primme(engine, device):
     for values, state in on_ranks(2, lowest):
         close(values, np.linalg.eigvalsh(case.dense)[:2], 1e-10)
         close(case.dense @ state, values[0] * state, 1e-6)
+
+
+@needs_primme
+@pytest.mark.parametrize(("k", "gpu"), [(1, "auto"), (2, False)])
+def test_primme_does_not_stay_in_the_part_where_it_starts(k, gpu, engine, device):
+    case = in_two_parts(0.3)
+
+    def lowest(comm):
+        options = {"comm": comm, "engine": engine, "device": device}
+        with FullStrsGPUHamiltonian(case.hamiltonian(), case.keys(), **options) as op:
+            start = np.eye(case.size)[np.argsort(case.dense.diagonal())[:k]]
+            given = {"v0_local": np.array([*map(op.scatter, start)]).T, "gpu": gpu}
+            given |= {"precond_diag_local": op.diag_local, "return_eigenvectors": False}
+            values, stats = distributed_primme_eigsh(op, k, 1e-7, return_stats=True, **given)
+            close(values, np.linalg.eigvalsh(case.dense)[:k], 1e-10)
+            with pytest.raises(RuntimeError, match="a limit in the search for a lower state"):
+                distributed_primme_eigsh(op, k, 1e-7, stats["numMatvecs"] - 1, **given)
+
+    on_ranks(2, lowest)
 
 
 @pytest.mark.gpu

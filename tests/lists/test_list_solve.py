@@ -5,7 +5,7 @@ import warnings
 
 import numpy as np
 import pytest
-from listed import Listed, cases, check_roots, close, of_pairs, sample
+from listed import Listed, cases, check_roots, close, in_two_parts, of_pairs, sample
 from reference import Problem, molecule_like, on_ranks, random_strings, solved, symmetric
 
 from fulqrum_gpu import GpuConfig, LocalComm, load_result, selected_ci, solve, spin_complete
@@ -69,6 +69,15 @@ def test_a_lower_state_that_is_not_linked_to_the_lowest_determinant(solver, devi
     case = of_pairs(problem, [(3, 1), *high])
     with case.solve(solver=solver, device=device) as result:
         assert result.energies[0] < -0.5
+        close(result.energies, np.linalg.eigvalsh(case.dense)[:1], 1e-8)
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("gap", [1e-3, 0.3])
+def test_a_lowest_state_on_unlinked_determinants_of_high_diagonal(gap, solver, device):
+    case = in_two_parts(gap)
+    with case.solve(solver=solver, device=device) as result:
+        assert result.converged
         close(result.energies, np.linalg.eigvalsh(case.dense)[:1], 1e-8)
 
 
@@ -181,6 +190,9 @@ def test_every_form_of_a_list_gives_the_same():
         ({"determinants": ([7], [7]), "beta_strs": [7]}, "both strings .* and determinants"),
         ({"determinants": ([], [])}, "empty"),
         ({"determinants": [(7, 7), (7, 11), (11, 7)]}, r"tuple\(zip\(\*pairs\)\)"),
+        ({"determinants": ["000111001011"] * 2}, r"\[s\[6:\] for s in strings\], \[s\[:6\]"),
+        ({"determinants": ([7], [7], [1.0])}, r"but has 3 item\(s\)$"),
+        ({"determinants": ({7, 11}, [7, 11])}, "a set has no order"),
         ({"determinants": "dets.txt"}, "read_determinants"),
         ({"determinants": (7, 7)}, "must be a sequence"),
         ({"determinants": ([7], [7]), "nroots": 2}, "exceeds the dimension, 1"),
@@ -193,10 +205,11 @@ def test_refusals(arguments, cause):
         solve(cases()["restricted"].hamiltonian(), comm=LocalComm(), **arguments)
 
 
-def test_ranks_with_different_lists_are_refused():
+@pytest.mark.parametrize("other", [[11, 7], [7, 13]])
+def test_ranks_with_different_lists_are_refused(other):
     def refused(comm):
-        beta = [7, 11] if comm.Get_rank() else [11, 7]
-        with pytest.raises(ValueError, match="different determinants"):
+        beta = [7, 11] if comm.Get_rank() else other
+        with pytest.raises(ValueError, match=r"different determinants; each rank .* whole list"):
             solve(cases()["restricted"].hamiltonian(), determinants=([7, 11], beta), comm=comm)
 
     on_ranks(2, refused)

@@ -11,6 +11,7 @@ import numpy as np
 
 from fulqrum_gpu.eigen.primme.callbacks import OuterStep, Task
 from fulqrum_gpu.eigen.primme.driver import Method, drive
+from fulqrum_gpu.eigen.primme.missed import drive_on_list
 from fulqrum_gpu.eigen.primme.operand import Operand
 from fulqrum_gpu.eigen.primme.options import make_method, make_rule
 from fulqrum_gpu.eigen.primme.start import fill_start
@@ -56,6 +57,7 @@ def distributed_primme_eigsh(
     "norm" r < tol ||H||; "energy" r < `resnorm_cap`, and "rel" holds or `energy_window` successive
     values lie within `energy_tol`. Reaching `maxiter` products, a stall or rounding level first
     raises RuntimeError unless `return_unconverged`; products needed for k pairs are always made.
+    On a list of determinants, "SA" ends with a search for lower states, whose products count too.
 
     `ncv` (the basis size), `method`, `maxBlockSize`, `minRestartSize`, `maxPrevRetain` and
     `initBasisMode` ("user", the default, "random" or "krylov") are PRIMME's. `precond_diag_local`
@@ -108,7 +110,10 @@ def distributed_primme_eigsh(
         start = xp.asarray(start)
         precondition = None if diagonal is None else _jacobi(xp, xp.asarray(diagonal), which)
         task = Task(team, operand.apply, precondition, operand.n, k, rule, cap, observe)
-        outcome = drive(task, plan, start)
+        if which == "SA" and operand.on_list is not None:
+            outcome = drive_on_list(operand.on_list, task, plan, start)
+        else:
+            outcome = drive(task, plan, start)
         ritz = outcome.ritz
         results: list[Any] = [ritz.values]
         if return_eigenvectors:

@@ -11,6 +11,7 @@ import numpy as np
 from fulqrum_gpu.eigen.primme.device import ITEM, slab_rows
 from fulqrum_gpu.eigen.primme.driver import Method, check_local_size
 from fulqrum_gpu.eigen.primme.library import primme_status
+from fulqrum_gpu.operators.list_operator import ListOperator
 from fulqrum_gpu.parallel.local import LocalComm
 from fulqrum_gpu.parallel.team import Team
 
@@ -34,6 +35,9 @@ class Operand:
                 ) from None
         self.operator = operator
         self.native = hasattr(operator, "_runtime")
+        inner = getattr(operator, "_operator", None)
+        #: H on the list of determinants, if it is this package's operator on one.
+        self.on_list = inner if isinstance(inner, ListOperator) else None
         comm = getattr(operator, "comm", None) if self.distributed else None
         self.team: Team = (
             operator._runtime.team if self.native else Team(LocalComm() if comm is None else comm)
