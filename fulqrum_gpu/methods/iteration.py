@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 from typing import Literal, NamedTuple, TypedDict
 
-from fulqrum_gpu.eigen.curvature import THOROUGH_CHANCE, Outcome, white_depth
+from fulqrum_gpu.eigen.curvature import LIST_CHANCE, THOROUGH_CHANCE, Outcome, white_depth
 from fulqrum_gpu.eigen.problem import Goal
 from fulqrum_gpu.formats.states import Summary
 from fulqrum_gpu.log import log
@@ -230,15 +230,20 @@ class Iteration:
             sector.searched = True  # this holds on, since the highest root only ever falls
         return False
 
+    def _from_noise(self, sector: Sector) -> bool:
+        """A list can fall into parts, of which the roots and the diagonal say nothing."""
+        return self._settings.thorough or sector.listed
+
     def _depth(self, sector: Sector, roots: search.Roots) -> float | None:
-        if self._settings.thorough:
-            return white_depth(THOROUGH_CHANCE, sector.storage.dimension)
-        return roots.depth(sector)
+        if not self._from_noise(sector):
+            return roots.depth(sector)
+        chance = THOROUGH_CHANCE if self._settings.thorough else LIST_CHANCE
+        return white_depth(chance, sector.storage.dimension)
 
     def _search_sector(
         self, screen: Screen, sector: Sector, roots: search.Roots, depth: float
     ) -> Outcome:
-        before, from_noise = self._tally.products, self._settings.thorough or sector.listed
+        before, from_noise = self._tally.products, self._from_noise(sector)
         outcome = Outcome(None, True)
         screening = sector.admixed and not from_noise
         cleared = screening and screen.clears(sector, roots, depth, self._allows)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fulqrum_gpu.devices.base import Array
-from fulqrum_gpu.eigen.curvature import LIST_CHANCE, MOST_PRODUCTS, Outcome, look_below, white_depth
+from fulqrum_gpu.eigen.curvature import MOST_PRODUCTS, Outcome, look_below
 from fulqrum_gpu.methods.cheap_search import CheapSearch
 from fulqrum_gpu.methods.sector import Sector
 from fulqrum_gpu.methods.start import admix
@@ -55,8 +55,6 @@ class Roots(NamedTuple):
 
     def depth(self, sector: Sector) -> float | None:
         """The share of a lower state that may go unnoticed there; None if it needs no search."""
-        if sector.listed:  # it can fall into parts, of which the roots and the diagonal say nothing
-            return white_depth(LIST_CHANCE, sector.storage.dimension)
         if sector.irreps > 1:  # they share one P-space and one random vector
             return _CROWDED_SHARE / math.sqrt(sector.irreps)
         next_level = sector.next_level(sector.count)
