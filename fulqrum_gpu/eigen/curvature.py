@@ -13,7 +13,7 @@ from typing import NamedTuple
 from fulqrum_gpu.devices.base import Array
 from fulqrum_gpu.eigen.problem import Eigenproblem
 
-MOST_PRODUCTS = 1000
+_MOST_PRODUCTS = 1000
 #: Searches from white noise: about the chance that a lower state goes unnoticed, whatever its kind.
 LIST_CHANCE, THOROUGH_CHANCE = 1e-3, 1e-4
 
@@ -28,6 +28,11 @@ class Outcome(NamedTuple):
 def white_depth(chance: float, dimension: int) -> float:
     """Any state has a share of about 1 / sqrt(dimension) of white noise, and seldom far less."""
     return chance / math.sqrt(dimension)
+
+
+def within_limit(allows: Callable[[], bool]) -> Callable[[int], bool]:
+    """Whether a search may make its n-th product, by its own limit and then by `allows`."""
+    return lambda n: n <= _MOST_PRODUCTS and allows()
 
 
 def look_below(
@@ -45,6 +50,7 @@ def look_below(
     algebra, precondition = problem.algebra, problem.precondition
     assert precondition is not None
     direction, work = (algebra.device.empty(len(residual)) for _ in range(2))
+    may_make = within_limit(allows)
     squares: list[float] = []
     while True:
         algebra.remove(roots, residual)
@@ -53,7 +59,7 @@ def look_below(
         squares.append(algebra.dot(residual, work))
         if squares[-1] <= depth**2 * squares[0]:
             return Outcome(None, True)
-        if len(squares) > MOST_PRODUCTS or not allows():
+        if not may_make(len(squares)):
             return Outcome(None, False)
         kept = squares[-1] / squares[-2] if len(squares) > 1 else 0.0
         algebra.add(1.0, work, direction, keep=kept)

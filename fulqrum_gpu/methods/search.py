@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fulqrum_gpu.devices.base import Array
-from fulqrum_gpu.eigen.curvature import MOST_PRODUCTS, Outcome, look_below
+from fulqrum_gpu.eigen.curvature import Outcome, look_below, within_limit
 from fulqrum_gpu.methods.cheap_search import CheapSearch
 from fulqrum_gpu.methods.sector import Sector
 from fulqrum_gpu.methods.start import admix
@@ -102,7 +102,7 @@ def is_clear(sector: Sector, roots: Roots, depth: float, allows: Allowance) -> b
         outcome = _search_exactly(sector, _right_hand_side(sector), roots.level, depth, allows)
         return outcome.finished and outcome.missed is None
     search = CheapSearch(sector, roots.level, roots.lowest, _right_hand_side(sector))
-    return search.run(depth, lambda n: n <= MOST_PRODUCTS and allows(sector.share)) == "clear"
+    return search.run(depth, within_limit(partial(allows, sector.share))) == "clear"
 
 
 def _right_hand_side(sector: Sector) -> Array:
@@ -118,7 +118,7 @@ def _search_cheaply(
     """None if a state lies too close to the level for cheap products to tell."""
     runtime = sector.storage.runtime
     search = CheapSearch(sector, roots.level + margin, roots.lowest, _right_hand_side(sector))
-    verdict = search.run(depth, lambda n: n <= MOST_PRODUCTS and allows(sector.share))
+    verdict = search.run(depth, within_limit(partial(allows, sector.share)))
     if verdict == "clear":
         return Outcome(None, True)
     if not allows(sector.share):

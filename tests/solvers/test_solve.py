@@ -17,7 +17,7 @@ from reference import (
 from fulqrum_gpu import LocalComm, MolecularHamiltonian, solve
 from fulqrum_gpu.eigen import curvature
 from fulqrum_gpu.eigen.primme import primme_status
-from fulqrum_gpu.methods import choice, pspace, search, start
+from fulqrum_gpu.methods import choice, pspace, start
 from fulqrum_gpu.methods.penalty import PenalisedHamiltonian
 
 
@@ -272,8 +272,7 @@ def test_the_search_recovers_what_an_unguarded_start_misses(solver, monkeypatch)
     monkeypatch.setattr(start, "AMPLITUDE", 0.0)
     found = on_ranks(2, lambda comm: solved(problem, comm, nroots=6, solver=solver))[0]
     np.testing.assert_allclose(found.energies, expected[:6], rtol=0, atol=1e-7)
-    monkeypatch.setattr(curvature, "MOST_PRODUCTS", 1)
-    monkeypatch.setattr(search, "MOST_PRODUCTS", 1)
+    monkeypatch.setattr(curvature, "_MOST_PRODUCTS", 1)
     with pytest.warns(RuntimeWarning, match="a lower state may exist"):
         assert abs(solved(problem, nroots=6, solver=solver).energies - expected[:6]).max() > 1e-3
 
