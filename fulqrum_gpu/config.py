@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,7 @@ PRECISIONS = ("auto", "mixed", "double")
 ENGINES = ("auto", "listed", "masked")
 SEARCHES = ("auto", "thorough")
 DEVICES = ("auto", "gpu", "cpu")
+_LONGEST_TIMEOUT = 1e9  # seconds
 
 
 def _switch(text: str) -> bool:
@@ -37,6 +39,7 @@ _VARIABLES: dict[str, tuple[str, Callable[[str], Any]]] = {
     "FQ_PRECISION": ("precision", str.lower),
     "FQ_SEARCH": ("search", str.lower),
     "FQ_ENGINE": ("engine", str.lower),
+    "FQ_TIMEOUT": ("timeout", float),
 }
 
 
@@ -59,6 +62,8 @@ class GpuConfig:
             one may be, or thorough, which takes several times as long and trusts nothing.
         engine: for a list of determinants: listed, its own kernels; masked, those of the product of
             its strings; or auto, for the one of less counted work.
+        timeout: the seconds after which a rank that waits in vain for others ends the job. With
+            None it is 30 minutes, but without limit while they may be at work of their own.
     """
 
     backend: str = "auto"
@@ -71,6 +76,7 @@ class GpuConfig:
     precision: str = "auto"
     search: str = "auto"
     engine: str = "auto"
+    timeout: float | None = None
 
     def __post_init__(self) -> None:
         require_choice("backend", self.backend, BACKENDS)
@@ -82,6 +88,8 @@ class GpuConfig:
         require_count("build_threads", self.build_threads, 0)
         require_number("memory_fraction", self.memory_fraction, 0, 1, open_low=True)
         require_number("symmetry_threshold", self.symmetry_threshold, 0, 1e-6, open_low=False)
+        if self.timeout is not None:
+            require_number("timeout", self.timeout, 0, _LONGEST_TIMEOUT, open_low=True)
         if self.double_buffer not in (True, False):
             raise ValueError(f"double_buffer must be True or False; got {self.double_buffer!r}")
 
@@ -101,3 +109,12 @@ class GpuConfig:
                 known = ", ".join(_VARIABLES)
                 warnings.warn(f"{name} is ignored; the settings are {known}", stacklevel=2)
         return cls(**settings)
+
+
+def timeout_in(config: object) -> float | None:
+    """That of a GpuConfig, else the environment's. Faults are left to `check_options`."""
+    if isinstance(config, GpuConfig):
+        return config.timeout
+    with suppress(ValueError):
+        return GpuConfig.from_environ({"FQ_TIMEOUT": os.environ.get("FQ_TIMEOUT", "")}).timeout
+    return None

@@ -84,7 +84,7 @@ def _require_alike(state: object, keywords: Keywords) -> None:
     comm = keywords.get("comm")
     if comm is None:
         comm = runtime.comm if runtime else world()
-    with closing(Team(comm)) as team, team.together():
+    with closing(Team(comm, keywords.get("config"))) as team, team.together():
         if runtime and runtime.closed:
             raise ValueError("the result has been closed, so its vectors are gone")
         team.require_same({"kinds of state": "a result" if runtime else "no result"})

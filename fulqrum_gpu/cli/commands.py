@@ -45,9 +45,10 @@ def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
     for name in [name for name in _COMMANDS if name in words[:1]] or _COMMANDS:
         module = _module(name)
         summary = (module.__doc__ or "").splitlines()[0]
-        module.add_arguments(
-            commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        )
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        module.add_arguments(command)
+        text = "this process alone, whatever launcher is around it"
+        command.add_argument("--single", action="store_true", help=text)
     commands.add_parser("build-primme", help="Build the PRIMME library, for host and GPU.")
     return parser
 
@@ -57,10 +58,12 @@ def _show_warning(message: object, *_: object, **__: object) -> None:
 
 
 def _communicator(words: Sequence[str], args: argparse.Namespace | None) -> Communicator:
-    """MPI can take half a second to start, so a solve that has no use for it does without."""
-    backend = getattr(args, "backend", None) or os.environ.get("FQ_DIST_BACKEND")
-    alone = "solve" in words[:1] and not backend and not may_have_peers()
-    return LocalComm() if alone or "plan" in words[:1] else world()
+    """Without a launcher no MPI starts: that takes half a second, and can fail on a login node."""
+    backend = getattr(args, "backend", None) or os.environ.get("FQ_DIST_BACKEND", "")
+    needed = may_have_peers() or backend.strip().lower() == "cuda_mpi"
+    return (
+        world() if needed and "--single" not in words and "plan" not in words[:1] else LocalComm()
+    )
 
 
 def run(words: list[str], *, own_process: bool) -> int:
@@ -68,7 +71,7 @@ def run(words: list[str], *, own_process: bool) -> int:
     if words[:1] == ["build-primme"]:
         from fulqrum_gpu.eigen.primme import build
 
-        status = build.main(words[1:])
+        status = build.main([word for word in words[1:] if word != "--single"])
         return interrupts.STATUS if interrupts.noted() else status
     args = refusal = None
     try:

@@ -5,6 +5,8 @@ import importlib.metadata
 import logging
 import platform
 import re
+import subprocess
+import sys
 
 import numpy as np
 
@@ -18,7 +20,7 @@ from fulqrum_gpu.parallel.local import LocalComm
 from fulqrum_gpu.parallel.placement import driver_version, visible_cards
 from fulqrum_gpu.parallel.team import Communicator, Team
 from fulqrum_gpu.parallel.transports import mpi_is_cuda_aware, nccl_module
-from fulqrum_gpu.parallel.world import mpi_library
+from fulqrum_gpu.parallel.world import NO_LIBRARY, library_name, mpi_library
 
 Finding = tuple[str, str, str]  # part, status, what was found and what to do
 OK, ABSENT, BROKEN = "ok", "absent", "BROKEN"
@@ -73,7 +75,11 @@ def _cuda() -> list[Finding]:
 
 def _mpi(comm: Communicator) -> Finding:
     if isinstance(comm, LocalComm):
-        return "MPI", ABSENT, "one process only; load your MPI's module, or pip install mpich"
+        asking = [sys.executable, "-m", "mpi4py", "--mpi-lib-version"]  # which starts no MPI
+        answer = subprocess.run(asking, capture_output=True, text=True)
+        if answer.returncode:
+            return "MPI", ABSENT, f"one process only; {NO_LIBRARY}"
+        return "MPI", OK, f"{library_name(answer.stdout)}; not started, as this process is alone"
     aware = "CUDA-aware" if mpi_is_cuda_aware() else "not CUDA-aware"
     started = f"started by {found[0]}" if (found := launcher()) else "no launcher"
     return "MPI", OK, f"{mpi_library()}, {aware}; {comm.Get_size()} rank(s), {started}"

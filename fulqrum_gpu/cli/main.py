@@ -11,7 +11,7 @@ from typing import NoReturn
 
 from fulqrum_gpu import interrupts
 from fulqrum_gpu.cli.waking import wake_gpu
-from fulqrum_gpu.parallel.job import end_interrupted
+from fulqrum_gpu.parallel.job import end_interrupted, lineage
 
 _INTERRUPT_SECONDS = 3  # to stop in good order; a command has nothing to go on with afterwards
 _YOUNG_OBJECTS = 100_000  # between collections, which would take a tenth of the imports' time
@@ -23,6 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     Without `argv` it takes the process's arguments, and the process as its own.
     """
     if argv is None:
+        lineage.single = "--single" in sys.argv
         interrupts.defer_for_good()
         signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # until there is a checkpoint to write
         interrupts.watch(_INTERRUPT_SECONDS, end_interrupted)

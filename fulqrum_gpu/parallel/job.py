@@ -18,20 +18,21 @@ _LAUNCHERS = {
     "MV2_COMM_WORLD_SIZE": "MVAPICH's launcher",
     "SLURM_STEP_NUM_TASKS": "srun",
 }
+# These give only a rank's own number.
+_RANK_VARIABLES = {"PALS_RANKID": "Cray's mpiexec", "PMIX_RANK": "a PMIx launcher"}
 # An MPI library learns of other ranks from one of these, also where none above gives their number.
 _PEER_VARIABLES = (
     *_LAUNCHERS,
+    *_RANK_VARIABLES,
     "PMI_RANK",
     "PMI_ID",
     "PMI_FD",
     "PMI_PORT",
-    "PMIX_RANK",
     "PMIX_NAMESPACE",
     "MPIRUN_RANK",
     "MPI_LOCALRANKID",
     "SLURM_STEP_ID",
     "ALPS_APP_PE",
-    "PALS_RANKID",
     "FLUX_TASK_RANK",
     "JSM_NAMESPACE_RANK",
     "MP_CHILD",
@@ -41,10 +42,15 @@ _INTERRUPT_SECONDS = 20  # for all ranks to reach a collective, and stop togethe
 
 
 def launcher() -> tuple[str, int] | None:
-    """The launcher that started this process, and how many ranks it started."""
+    """The launcher that started this process, and how many ranks it started, at the least."""
+    if lineage.single:
+        return None
     for variable, name in _LAUNCHERS.items():
         if os.environ.get(variable, "").isdigit():
             return name, int(os.environ[variable])
+    for variable, name in _RANK_VARIABLES.items():
+        if os.environ.get(variable, "").isdigit():
+            return name, int(os.environ[variable]) + 1
     return None
 
 
@@ -55,14 +61,16 @@ def launched_ranks() -> int:
 
 def may_have_peers() -> bool:
     """False if MPI, were it started, would find this process alone."""
-    return "mpi4py.MPI" in sys.modules or any(name in os.environ for name in _PEER_VARIABLES)
+    started = "mpi4py.MPI" in sys.modules or any(name in os.environ for name in _PEER_VARIABLES)
+    return started and not lineage.single
 
 
 class _Lineage:
-    """A forked child has its parent's MPI in memory, but is no rank."""
+    """Why a process may be no rank, though it has MPI in memory or a launcher around it."""
 
     def __init__(self) -> None:
         self.forked_from_mpi = False
+        self.single = False  # whether the whole process ignores the launcher around it
 
     def note_fork(self) -> None:
         self.forked_from_mpi = "mpi4py.MPI" in sys.modules

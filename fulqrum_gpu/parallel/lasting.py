@@ -72,7 +72,7 @@ def lasting_runtime(keywords: Keywords) -> Iterator[Runtime]:
     given = keywords.get("comm")
     with interrupts.deferred():
         comm = world() if given is None else given
-        with closing(Team(comm)) as team:
+        with closing(Team(comm, keywords.get("config"))) as team:
             slot = _slot(comm)
             runtime = _renewed(slot, team, keywords)
         try:

@@ -36,7 +36,7 @@ class Options:
     def shared(self) -> dict[str, object]:
         """The settings that must be the same on all ranks."""
         settings = asdict(self.config) | asdict(self)
-        own = ("config", "gpu_ids", "build_threads", "memory_fraction", "kernels")
+        own = ("config", "gpu_ids", "build_threads", "memory_fraction", "kernels", "timeout")
         return {f"settings of {name}": v for name, v in settings.items() if name not in own}
 
 

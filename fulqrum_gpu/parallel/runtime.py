@@ -43,7 +43,7 @@ class Runtime:
         self.closed = False
         with interrupts.deferred(), ExitStack() as undo:
             self.comm = world() if comm is None else comm
-            self.team = team = Team(self.comm)
+            self.team = team = Team(self.comm, keywords.get("config"))
             undo.callback(team.close)
             with team.together():
                 self.options = options = check_options(team.size, keywords)
@@ -101,6 +101,7 @@ class Runtime:
     def alone(self) -> Iterator["Runtime"]:
         """This rank as a job of its own, on the same device, threads and share of the memory."""
         self.release()
+        self.team.part()
         single = copy.copy(self)
         single.comm = LocalComm()
         single.team = Team(single.comm)

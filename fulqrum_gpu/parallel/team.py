@@ -3,15 +3,16 @@
 Every collective opens with the same fixed-size sum, whose first entry is a failure flag. A rank
 that fails enters that sum with the flag set. It therefore meets the others in whichever collective
 they reach next, and all raise together. An interrupt is put off until then, and shared in that way.
+
+Nodes may differ in their processors and libraries, and so in their rounding. Sums are therefore the
+same to the bit on all ranks, and whatever else steers the ranks is taken from rank 0.
 """
 
 from __future__ import annotations
 
 import os
-import sys
 import traceback
-import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NoReturn, TypeAlias, TypeVar, Union, cast
 
@@ -19,9 +20,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fulqrum_gpu import interrupts
+from fulqrum_gpu.config import timeout_in
 from fulqrum_gpu.model.memory import NoHostRoom
+from fulqrum_gpu.parallel.copies import free_copy, private_copy
 from fulqrum_gpu.parallel.job import guard_mpi_rank, lineage, shared_by
 from fulqrum_gpu.parallel.local import LocalComm
+from fulqrum_gpu.parallel.waiting import Patience, end_job
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -46,22 +50,10 @@ _KEPT_TYPES = (
 )
 
 
-def wait(*requests: MPI.Request) -> None:
-    """Complete MPI requests, giving the core away meanwhile: ranks may outnumber cores."""
-    for request in requests:
-        while not request.Test():
-            os.sched_yield()
-
-
-def _free_in_process(comm: Communicator, pid: int) -> None:
-    if os.getpid() == pid:
-        comm.Free()
-
-
 class Team:
-    """The ranks of `comm`, on a private copy of it."""
+    """The ranks of `comm`, on a private copy of it. Of `config` only the timeout counts."""
 
-    def __init__(self, comm: Communicator) -> None:
+    def __init__(self, comm: Communicator, config: object = None) -> None:
         if not hasattr(comm, "Dup"):
             raise ValueError(
                 f"comm must be an mpi4py communicator or a LocalComm, not {type(comm).__name__}"
@@ -70,14 +62,21 @@ class Team:
         self.size: int = comm.Get_size()
         self.in_process = isinstance(comm, LocalComm)
         self._pid = os.getpid()
+        self._depth = 0  # of `together`
+        self._name = ""
+        self.comm: Communicator
+        timeout = timeout_in(config)
         if self.size > 1 and not self.in_process:
             if lineage.forked_from_mpi:
                 raise ValueError(_FORKED)
             guard_mpi_rank()
         with interrupts.deferred():
-            self.comm: Communicator = comm.Dup() if self.size > 1 else LocalComm()
-        self._free = weakref.finalize(self, _free_in_process, self.comm, self._pid)
-        self._free.atexit = False
+            if isinstance(comm, LocalComm) or self.size == 1:
+                self.comm = comm.Dup() if self.size > 1 else LocalComm()
+                self.patience = Patience(None, timeout, private=True)
+            else:
+                self.comm, self._name = private_copy(comm, self, timeout)
+                self.patience = Patience(self.comm, timeout, private=True)
 
     @property
     def forked(self) -> bool:
@@ -90,7 +89,13 @@ class Team:
             raise ValueError(_FORKED)
 
     def close(self) -> None:
-        self._free()
+        """Collective."""
+        if not self.forked:
+            free_copy(self._name)
+
+    def part(self) -> None:
+        """Some ranks will now work alone, for however long, before the next collective."""
+        self.patience.met = False
 
     def check(self) -> None:
         """Wait for all ranks; raise if one of them has failed."""
@@ -109,11 +114,19 @@ class Team:
         head[1 : 1 + riders.size] = riders
         head = self._reduce(head)
         if head[0]:
-            raise self._rebuild(self.comm.allgather(None))
+            raise self._rebuild(self._allgather(None))
         riders[:] = head[1 : 1 + riders.size]
         for start in range(_RIDERS, flat.size, _PIECE):
             flat[start : start + _PIECE] = self._reduce(flat[start : start + _PIECE])
         return values
+
+    def agreed(self, values: ArrayLike) -> np.ndarray:
+        """Rank 0's numbers, of which every rank has computed its own, as a new float64 array."""
+        return self.sum(np.zeros(np.shape(values)) if self.rank else values)
+
+    def decided(self, decide: Callable[[], _Item]) -> _Item:
+        """What `decide` gives on rank 0, which alone calls it. It must not be collective."""
+        return self.broadcast(None if self.rank else decide())
 
     def maximum(self, values: np.ndarray) -> np.ndarray:
         """The elementwise maximum over the ranks of a short array."""
@@ -122,7 +135,7 @@ class Team:
     def gather(self, obj: _Item) -> list[_Item]:
         """Every rank's small object, on every rank."""
         self.check()
-        return self.comm.allgather(obj) if self.size > 1 else [obj]
+        return self._allgather(obj)
 
     def broadcast(self, obj: _Item | None, root: int = 0) -> _Item:
         """The root's object, of any size, on every rank."""
@@ -131,7 +144,8 @@ class Team:
             return cast(_Item, self.comm.bcast(obj, root))
         from mpi4py.util import pkl5
 
-        return pkl5.Intracomm(self.comm).bcast(obj, root)
+        with self.patience.blocked(f"a broadcast from rank {root}"):
+            return pkl5.Intracomm(self.comm).bcast(obj, root)
 
     def require_same(self, facts: Mapping[str, object]) -> None:
         """Raise on every rank if any of the named values differs between ranks."""
@@ -154,7 +168,7 @@ class Team:
     def together(self) -> Iterator[None]:
         """Raise on every rank what is raised inside on any."""
         self.require_own()
-        with interrupts.deferred():
+        with interrupts.deferred(), self._inside():
             try:
                 yield
             except BaseException as error:
@@ -164,6 +178,17 @@ class Team:
             self.check()
             if not isinstance(self.comm, LocalComm):
                 interrupts.forget_unshared()
+
+    @contextmanager
+    def _inside(self) -> Iterator[None]:
+        """A call of this package. Outside, the ranks are at the user's own work."""
+        self._depth += 1
+        try:
+            yield
+        finally:
+            self._depth -= 1
+            if not self._depth:
+                self.part()
 
     def announce(self, error: BaseException) -> BaseException:
         """Make the other ranks raise `error` from the collective that they enter next.
@@ -178,7 +203,7 @@ class Team:
         kind = next((kind for kind in _KEPT_TYPES if isinstance(error, kind)), RuntimeError)
         plain = type(error) is kind or kind in (ValueError, OSError)
         text = str(error) if plain else f"{type(error).__name__}: {error}"
-        theirs = self._rebuild(self.comm.allgather((kind, text)))
+        theirs = self._rebuild(self._allgather((kind, text)))
         error._shared_by = self.size  # type: ignore[attr-defined]
         overruled = isinstance(theirs, KeyboardInterrupt) and kind is not KeyboardInterrupt
         return theirs if overruled else error
@@ -194,18 +219,24 @@ class Team:
                 cause = f"rank {self.rank} was interrupted, perhaps because another one died"
             else:
                 traceback.print_exception(error)
-            print(f"fulqrum_gpu: {cause}", file=sys.stderr, flush=True)
-            self.comm.Abort(1)
+            end_job(self.comm, cause)
         error._shared_by = self.size  # type: ignore[attr-defined]
         raise error
 
     def _reduce(self, values: np.ndarray) -> np.ndarray:
+        """Summed on rank 0, since MPI's all-reduce may round differently for each rank."""
         total = np.empty_like(values)
         if isinstance(self.comm, LocalComm):
             self.comm.Allreduce(values, total)
         else:
-            wait(self.comm.Iallreduce(values, total))
+            self.patience.complete(self.comm.Ireduce(values, None if self.rank else total))
+            self.patience.complete(self.comm.Ibcast(total))
+        self.patience.met = self._depth > 0
         return total
+
+    def _allgather(self, obj: _Item) -> list[_Item]:
+        with self.patience.blocked("a collective call"):
+            return self.comm.allgather(obj)
 
     def _rebuild(self, reports: list[tuple[type[BaseException], str] | None]) -> BaseException:
         """The first rank's error. An interrupt comes before any, as it must end them all."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from fulqrum_gpu.devices.base import Array, Device
 from fulqrum_gpu.devices.cuda_memory import address
-from fulqrum_gpu.parallel.team import Team, wait
+from fulqrum_gpu.parallel.team import Team
 from fulqrum_gpu.parallel.world import mpi_library
 
 if TYPE_CHECKING:
@@ -68,10 +68,10 @@ class DirectMpi(Transport):
         self._device.lanes.finish()
         requests = []
         if target.size:
-            requests.append(comm.Irecv(target, origin))
+            requests.append(comm.Irecv(target, origin, 0))
         if source.size:
             requests.append(comm.Isend(source, to))
-        wait(*requests)
+        self._team.patience.complete(*requests, peers=(to, origin))
 
 
 class HostMpi(DirectMpi):

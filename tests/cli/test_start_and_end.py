@@ -27,7 +27,7 @@ def test_a_lone_solve_imports_what_it_uses_and_loses_no_output(mpirun, variables
     report, modules = (line.split() for line in done.stdout.splitlines())
     energy = float((WATER / "energy.txt").read_text())
     assert json.loads(" ".join(report))["energies"] == pytest.approx([energy], abs=1e-8)
-    assert ("mpi4py.MPI" in modules) == bool(variables)
+    assert "mpi4py.MPI" not in modules
     assert not {"fulqrum_gpu.cli.bench", "fulqrum_gpu.cli.doctor", "scipy.sparse"} & set(modules)
 
 
