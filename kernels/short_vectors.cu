@@ -92,6 +92,20 @@ short_combine(const float* weights, const int* used, int count, const uint4* vec
     });
 }
 
+// out += the sum of `count` vectors that lie side by side.
+extern "C" __global__ void short_add_rows(const uint4* vectors, int count, uint4* out, i64 n) {
+    const i64 e = (i64)blockIdx.x * THREADS + threadIdx.x;
+    if (e >= n) return;
+    Eight sums = widened(out[e]);
+#pragma unroll 4
+    for (int i = 0; i < count; ++i) {
+        const Eight vector = widened(__ldg(vectors + i * n + e));
+#pragma unroll
+        for (int k = 0; k < 8; ++k) sums.at[k] += vector.at[k];
+    }
+    out[e] = narrowed(sums);
+}
+
 // y += (d - slack |d|) x, but y = 0 where d is infinite.
 extern "C" __global__ void add_diagonal(const uint4* d, float slack, const uint4* x, uint4* y,
                                         i64 n) {

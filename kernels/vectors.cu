@@ -66,6 +66,16 @@ extern "C" __global__ void residual(const double* weights, double value, const d
     if (threadIdx.x % WARP == 0) partial[thread / WARP] = square;
 }
 
+// out += the sum of `count` vectors that lie side by side.
+extern "C" __global__ void add_rows(const double* vectors, int count, double* out, i64 n) {
+    const i64 e = (i64)blockIdx.x * blockDim.x + threadIdx.x;
+    if (e >= n) return;
+    double sum = out[e];
+#pragma unroll 4
+    for (int i = 0; i < count; ++i) sum += __ldg(vectors + i * n + e);
+    out[e] = sum;
+}
+
 // y = keep * y + weight * x, for which no weights have to be copied to the GPU; y may be x.
 extern "C" __global__ void add_scaled(double weight, const double* x, double keep, double* y,
                                       i64 n) {

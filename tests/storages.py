@@ -9,7 +9,7 @@ from fulqrum_gpu.formats.chunks import Chunk
 from fulqrum_gpu.model.subspace import resolve_strings
 from fulqrum_gpu.operators.plan import Demand, plan_tiling
 from fulqrum_gpu.operators.terms import HamiltonianTerms
-from fulqrum_gpu.parallel import executor, grid, windows
+from fulqrum_gpu.parallel import grid, windows
 from fulqrum_gpu.parallel.runtime import Runtime
 from fulqrum_gpu.spaces import storage as storage_module
 from fulqrum_gpu.spaces.state import State
@@ -20,11 +20,10 @@ EXCHANGES = ["panel", "ring", "two_level"]
 
 
 def use_small_parts(monkeypatch):
-    """Several slabs, bands, messages and chunks, and runs of several strings."""
+    """Several slabs, bands and chunks, and runs of several strings."""
     monkeypatch.setattr(windows, "SLAB", 40)
     monkeypatch.setattr(windows, "_LEAST_COLUMNS", 3)
     monkeypatch.setattr(windows, "_LEAST_BANDED", 9)
-    monkeypatch.setattr(executor, "MESSAGE", 50)
     monkeypatch.setattr(storage_module, "CHUNK", 30)
     monkeypatch.setattr(grid, "_UNEVENNESS", 0.6)
 

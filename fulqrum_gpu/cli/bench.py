@@ -42,9 +42,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="project N ranks from one device",
     )
-    add(
-        "--bandwidth", type=float, default=200.0, metavar="GB/S", help="for --replay (default: 200)"
-    )
+    add("--ranks-per-node", type=inputs.positive, metavar="N", help="for --replay (default: all)")
+    for flag, default, where in (("", 200.0, "inside a node"), ("network-", 50.0, "between nodes")):
+        text = f"for --replay: of each rank {where} (default: {default:g})"
+        add(f"--{flag}bandwidth", type=float, default=default, metavar="GB/S", help=text)
     add("--csv", metavar="FILE", help="also write the table of --scaling or --replay here")
     add("--json", action="store_true", help="print one JSON object")
 
@@ -76,6 +77,8 @@ def run(args: argparse.Namespace, comm: Communicator, team: Team) -> int:
         args.generate = _DEFAULT_CASE
     if args.irrep is not None and not args.solver_product:
         raise ValueError("--irrep applies to --solver-product")
+    if args.ranks_per_node is not None and not args.replay:
+        raise ValueError("--ranks-per-node applies to --replay")
     if args.scaling or args.replay:
         return scaling.run(args, comm, team)
     if args.csv is not None:

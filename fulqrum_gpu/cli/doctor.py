@@ -12,14 +12,18 @@ import numpy as np
 
 from fulqrum_gpu.api.tile import TileGPUResidentHamiltonian
 from fulqrum_gpu.cli.report import aligned
+from fulqrum_gpu.devices.cuda_driver import cuda_major, driver_version
 from fulqrum_gpu.eigen.primme import primme_status
 from fulqrum_gpu.log import log
 from fulqrum_gpu.model.generate import generated_problem
+from fulqrum_gpu.parallel.backends import mpi_is_cuda_aware
 from fulqrum_gpu.parallel.job import launcher
 from fulqrum_gpu.parallel.local import LocalComm
-from fulqrum_gpu.parallel.placement import driver_version, visible_cards
+from fulqrum_gpu.parallel.nccl import nccl_module
+from fulqrum_gpu.parallel.placement import visible_cards
+from fulqrum_gpu.parallel.runtime import Runtime
 from fulqrum_gpu.parallel.team import Communicator, Team
-from fulqrum_gpu.parallel.transports import mpi_is_cuda_aware, nccl_module
+from fulqrum_gpu.parallel.trial import bandwidth
 from fulqrum_gpu.parallel.world import NO_LIBRARY, library_name, mpi_library
 
 Finding = tuple[str, str, str]  # part, status, what was found and what to do
@@ -44,14 +48,16 @@ def _cuda() -> list[Finding]:
             ("CuPy", ABSENT if not builds else OK, ", ".join([*builds, unused])),
             *((part, ABSENT, unused) for part in ("NVRTC", "NCCL")),
         ]
-    major = driver // 1000
-    mend = f'in the checkout, pip install ".[cuda{min(major, 13)}]"'
+    major, usable = driver // 1000, cuda_major(driver)
+    mend = f'in the checkout, pip install ".[cuda{usable}]"'
     found = [("driver", OK, f"supports CUDA {major}.{driver % 1000 // 10}")]
     if major < 12:
         return [("driver", BROKEN, f"supports CUDA {major}; update it to one for CUDA 12 or later")]
-    too_new = [name for name in builds if int("0" + re.sub(r"\D", "", name)) > major]
+    too_new = [name for name in builds if int("0" + re.sub(r"\D", "", name)) > usable]
     if len(builds) > 1 or too_new:
-        fault = f"{' and '.join(builds)} on a CUDA {major} driver"
+        old = too_new and usable < min(major, 13)
+        limit = "GPU before compute capability 7.5" if old else f"CUDA {major} driver"
+        fault = f"{' and '.join(builds)} on a {limit}"
         return [*found, ("CuPy", BROKEN, f"{fault}; pip uninstall {' '.join(builds)}, then {mend}")]
     cards, why = visible_cards()
     if not cards:
@@ -92,7 +98,7 @@ def _primme() -> Finding:
     return "PRIMME", OK, f"host only: {why}" if why else "built for host and GPU"
 
 
-def _product(comm: Communicator) -> Finding:
+def _product(comm: Communicator) -> list[Finding]:
     """The job's own device and transport against one CPU rank."""
     hamiltonian, strings = generated_problem(8, 3, 25)
     vector = np.random.default_rng(0).normal(size=len(strings) ** 2)
@@ -104,13 +110,26 @@ def _product(comm: Communicator) -> Finding:
                 hamiltonian, strings, strings, comm=ranks, device=device, comm_backend=backend
             ) as op:
                 products.append(op @ vector)
-                runtime = op._runtime
+                runtime, speeds = op._runtime, _bandwidths(op._runtime)
     except Exception as error:
-        return "product", BROKEN, f"{type(error).__name__}: {error}"
+        return [("product", BROKEN, f"{type(error).__name__}: {error}")]
     difference = np.abs(products[0] - products[1]).max()
     how = f"{runtime.device.description}, {runtime.backend} ({runtime.reasons()['backend']})"
     status = OK if difference < 1e-10 else BROKEN
-    return "product", status, f"{how}; differs from one CPU rank's by {difference:.0e}"
+    return [("product", status, f"{how}; differs from one CPU rank's by {difference:.0e}"), *speeds]
+
+
+def _bandwidths(runtime: Runtime) -> list[Finding]:
+    nodes, found = runtime.placement.nodes, []
+    with runtime.active():
+        for between, where in ((False, "inside a node"), (True, f"between {len(nodes)} nodes")):
+            speed = bandwidth(
+                runtime.team, runtime.device, runtime.transport, nodes, between=between
+            )
+            if speed is not None:
+                found.append(f"{speed / 1e9:.3g} GB/s {where}")
+    text = f"{' and '.join(found)}, for each rank and direction, over {runtime.backend}"
+    return [("bandwidth", OK, text)] if found else []
 
 
 def _report(by_rank: list[list[Finding]]) -> tuple[str, int]:
@@ -137,7 +156,7 @@ def run(args: argparse.Namespace, comm: Communicator, team: Team) -> int:
     findings = team.gather([*_local(), _mpi(comm)])
     log.setLevel(logging.WARNING)
     products = team.gather(_product(comm))
-    text, status = _report([[*f, product] for f, product in zip(findings, products, strict=True)])
+    text, status = _report([f + product for f, product in zip(findings, products, strict=True)])
     if team.rank == 0:
         print(text)
     return status
@@ -145,6 +164,6 @@ def run(args: argparse.Namespace, comm: Communicator, team: Team) -> int:
 
 def run_without_mpi(why: str) -> int:
     """Each process reports for itself, since they cannot reach each other."""
-    text, status = _report([[*_local(), ("MPI", BROKEN, why), _product(LocalComm())]])
+    text, status = _report([[*_local(), ("MPI", BROKEN, why), *_product(LocalComm())]])
     print(text)
     return status

@@ -20,16 +20,24 @@ class CheapReport(TypedDict):
     received_bytes: int
 
 
-def time_cheap_products(operator: Operator, exact: Timed, repeats: int) -> CheapReport | str:
-    """Collective. On the vector of `exact`, whose product it overwrites; or why it cannot be."""
-    storage, runtime = operator.source, operator.source.runtime
+def why_not_cheap(operator: Operator) -> str | None:
+    """Collective. What keeps cheap products from being timed beside the FP64 ones."""
+    runtime = operator.source.runtime
     if not all(runtime.team.gather(runtime.device.short is not None)):
         return "they need a GPU of compute capability 7.5 or later"
-    short, form = runtime.short, storage.shortened
-    needed = 3 * short.dtype.itemsize * form.size + operator.terms.tables.nbytes
-    needed += short.traits.scratch_bytes
+    needed = 3 * runtime.short.dtype.itemsize * operator.source.shortened.size
+    needed += operator.terms.tables.nbytes + runtime.short.traits.scratch_bytes
     if not all(runtime.team.gather(needed <= runtime.measure_memory())):
         return "its vectors and tables do not fit beside the FP64 ones"
+    return None
+
+
+def time_cheap_products(operator: Operator, exact: Timed, repeats: int) -> CheapReport | str:
+    """Collective. On the vector of `exact`, whose product it overwrites; or why it cannot be."""
+    if why_not := why_not_cheap(operator):
+        return why_not
+    storage, runtime = operator.source, operator.source.runtime
+    short, form = runtime.short, storage.shortened
     algebra, x, y = runtime.algebra, exact.x.vector, exact.y.vector
     norm = algebra.norm(x)
     shift = algebra.dot(x, y) / norm**2

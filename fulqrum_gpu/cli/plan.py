@@ -24,6 +24,7 @@ from fulqrum_gpu.parallel.distribution import Distribution
 from fulqrum_gpu.parallel.options import check_options
 from fulqrum_gpu.parallel.placement import nodes_of
 from fulqrum_gpu.parallel.team import Communicator, Team
+from fulqrum_gpu.parallel.traffic import Traffic, of_visits
 from fulqrum_gpu.tables.workers import Workers
 
 _MOST_RANKS = 4096
@@ -73,6 +74,9 @@ class _Plan:
     packed: bool
     received_bytes: int
     received_blocks: float
+    nodes: int
+    inside_nodes_bytes: int  # of all ranks together in one FP64 product, as is the next
+    between_nodes_bytes: int
     imbalance: float
     engine: str | None  # of a list of determinants
     engine_reason: str | None
@@ -85,7 +89,7 @@ class _Laid(NamedTuple):
     need: Need
     sizes: np.ndarray
     work: np.ndarray
-    received: float  # elements, by the busiest rank
+    received: Traffic
     grid: tuple[int, int]
     exchange: str
     reason: str
@@ -97,7 +101,7 @@ def _of_product(problem: Problem, machine: Machine) -> _Laid:
     problem, (cost, reason) = problem.planned(lambda demand: choose_layout(demand, machine))
     demand, layout = problem.demand(), cost.layout
     sizes = Distribution(demand.pattern, layout.grid).sizes
-    counted = Need.of(cost, demand, machine), sizes, cost.work(), cost.received().max()
+    counted = Need.of(cost, demand, machine), sizes, cost.work(), cost.received()
     return _Laid(problem, *counted, layout.grid.shape, layout.exchange, reason)
 
 
@@ -108,8 +112,8 @@ def _of_list(problem: Problem, machine: Machine, workers: Workers) -> _Laid:
     laid = problem, plan.need, sizes, plan.work
     if cost := plan.cost:
         exchange = cost.layout.exchange, plan.layout_reason
-        return _Laid(*laid, cost.received().max(), grid, *exchange, "masked", plan.reason)
-    received = (sizes.sum() + (np.count_nonzero(sizes) - 2) * sizes)[sizes > 0].max()
+        return _Laid(*laid, cost.received(), grid, *exchange, "masked", plan.reason)
+    received = of_visits(sizes, machine.nodes)
     return _Laid(
         *laid, received, grid, "visits", "that of the listed engine", "listed", plan.reason
     )
@@ -160,8 +164,11 @@ def run(args: argparse.Namespace, comm: Communicator, team: Team) -> int:
         precision=precision.name,
         basis_bytes=int(DOUBLE.itemsize * precision.vectors(nroots, max(fitting)) * sizes.max()),
         packed=problem.largest.sign is not None,
-        received_bytes=int(DOUBLE.itemsize * laid.received),
-        received_blocks=float(laid.received / sizes.mean()),
+        received_bytes=int(DOUBLE.itemsize * laid.received.total.max()),
+        received_blocks=float(laid.received.total.max() / sizes.mean()),
+        nodes=len(nodes),
+        inside_nodes_bytes=int(DOUBLE.itemsize * laid.received.inside.sum()),
+        between_nodes_bytes=int(DOUBLE.itemsize * laid.received.between.sum()),
         imbalance=float(work.max() / work.mean()),
         engine=laid.engine,
         engine_reason=laid.engine_reason,
@@ -179,6 +186,7 @@ def _as_text(plan: _Plan) -> str:
         stored += f"; {plan.fullest_amplitudes:,} on the fullest rank"
     basis = f"whose vectors take {size_text(plan.basis_bytes)}"
     traffic = f"{size_text(plan.received_bytes)}, or {plan.received_blocks:.1f} mean shares"
+    cheaply = "; a cheap product moves a quarter of each" if plan.precision == "mixed" else ""
     return aligned(
         [
             ("determinants", f"{plan.dimension:,}"),
@@ -193,7 +201,9 @@ def _as_text(plan: _Plan) -> str:
             *((f"  {name}", size_text(size)) for name, size in plan.bytes.items()),
             ("host", f"up to {size_text(plan.host_bytes)} for each rank, while tables are built"),
             ("solver", f"room for a basis of {plan.basis} in {plan.precision} precision, {basis}"),
-            ("traffic", f"about {traffic}, received by the busiest rank in a product"),
+            ("traffic", f"about {traffic}, received by the busiest rank in an FP64 product"),
+            ("  inside nodes", f"{size_text(plan.inside_nodes_bytes)} for all ranks{cheaply}"),
+            ("  between nodes", f"{size_text(plan.between_nodes_bytes)}, on {plan.nodes} node(s)"),
             ("imbalance", f"{plan.imbalance:.3f} (the busiest rank's counted work over the mean)"),
         ]
     )

@@ -61,6 +61,10 @@ class Lanes(ABC):
         """Hold the current lane, but not the host, until `mark` is reached."""
 
     @abstractmethod
+    def reached(self, mark: Mark) -> bool:
+        """Whether its lane has come so far."""
+
+    @abstractmethod
     def finish(self) -> None:
         """Hold the host until the current lane is done."""
 
@@ -87,6 +91,10 @@ class VectorKernels(ABC):
     def add(self, weight: float, x: Array, y: Array, keep: float) -> None:
         """y = keep * y + weight * x; y may be x."""
         self.combine([[weight]], x[None], y[None], keep)
+
+    def add_rows(self, vectors: Array, out: Array) -> None:
+        """out += the sum of the vectors."""
+        self.combine(np.ones((1, len(vectors))), vectors, out[None], 1.0)
 
     def take(self, x: Array, places: Array) -> np.ndarray:
         """x[places], on the host."""

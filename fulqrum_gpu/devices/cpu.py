@@ -38,6 +38,9 @@ class CpuLanes(Lanes):
     def wait_for(self, mark: Mark) -> None:
         """Every mark has been reached."""
 
+    def reached(self, mark: Mark) -> bool:
+        return True
+
     def finish(self) -> None:
         """No work is ever pending."""
 

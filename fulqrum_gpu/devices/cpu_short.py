@@ -40,6 +40,9 @@ class CpuShortVectors(Threaded, ShortVectors):
     def combine(self, weights: ArrayLike, vectors: Array, out: Array) -> None:
         self._kernels.combine(weights, vectors, out)
 
+    def add_rows(self, vectors: Array, out: Array) -> None:
+        self._kernels.add_rows(vectors, out)
+
     def move(self, moves: Moves, starts: Array, source: Array, target: Array, *, add: bool) -> None:
         self._kernels.move(moves, starts, source, target, add=add)
 

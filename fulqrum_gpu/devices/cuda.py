@@ -4,17 +4,21 @@ import functools
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from types import ModuleType
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from fulqrum_gpu.devices.base import DOUBLE, Array, Device, Lane, Lanes, Mark, is_cupy
+from fulqrum_gpu.devices.cuda_driver import OLDEST_FOR_CUDA_13, has_context
 from fulqrum_gpu.devices.cuda_kernels import FORMS, best_form, short_form
 from fulqrum_gpu.devices.cuda_launch import CudaTerms, CudaVectors
 from fulqrum_gpu.devices.cuda_list import CudaLists
 from fulqrum_gpu.devices.cuda_memory import address, copy
 from fulqrum_gpu.devices.cuda_short import CudaShort
+
+if TYPE_CHECKING:
+    import cupy
 
 
 class _Card(NamedTuple):
@@ -48,6 +52,9 @@ class CudaLanes(Lanes):
 
     def wait_for(self, mark: Mark) -> None:
         self._cuda.get_current_stream().wait_event(mark)
+
+    def reached(self, mark: Mark) -> bool:
+        return cast("cupy.cuda.Event", mark).done
 
     def finish(self) -> None:
         self._cuda.get_current_stream().synchronize()
@@ -84,6 +91,11 @@ class CudaDevice(Device):
                 f"the {form} kernels need sm_{FORMS[form][1]} or later, but "
                 f"{self.description} is sm_{capability}"
             )
+        if capability < OLDEST_FOR_CUDA_13 and cupy.cuda.nvrtc.getVersion()[0] >= 13:
+            raise ValueError(
+                f"CUDA 13 cannot compile for {self.description}, which is sm_{capability}: "
+                "pip uninstall cupy-cuda13x, and install the cuda12 extra"
+            )
         self.vectors = CudaVectors(cupy, gpu, form, multiprocessors)
         self.terms = {DOUBLE: CudaTerms(cupy, gpu, form, most_shared)}
         self.lists = CudaLists(gpu, form, most_shared)
@@ -92,8 +104,17 @@ class CudaDevice(Device):
         with self.activate():
             self.lanes = CudaLanes(cupy)
 
-    def activate(self) -> AbstractContextManager[object]:
-        return self.xp.cuda.Device(self.gpu)
+    @contextmanager
+    def activate(self) -> Iterator[None]:
+        # To set a GPU makes a context there, so CuPy's own way back would cost GPU 0 half a GB.
+        runtime = self.xp.cuda.runtime
+        previous = runtime.getDevice()
+        runtime.setDevice(self.gpu)
+        try:
+            yield
+        finally:
+            if previous != self.gpu and has_context(previous):
+                runtime.setDevice(previous)
 
     def free_bytes(self) -> int:
         with self.activate():

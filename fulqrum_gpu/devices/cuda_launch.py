@@ -72,6 +72,12 @@ class CudaVectors(_Launcher, VectorKernels):
             weight=float(weight), x=x, keep=float(keep), y=y,
         )  # fmt: skip
 
+    def add_rows(self, vectors: Array, out: Array) -> None:
+        self._kernel("vectors", "add_rows").launch(
+            (blocks_of(out.size, _THREADS), 1), (_THREADS,), n=out.size,
+            vectors=vectors, count=len(vectors), out=out,
+        )  # fmt: skip
+
     def take(self, x: Array, places: Array) -> np.ndarray:
         values = self._small("partial", places.size)
         self._kernel("vectors", "take").launch(

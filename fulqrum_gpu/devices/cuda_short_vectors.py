@@ -93,6 +93,13 @@ class CudaShortVectors(ShortVectors):
             out_stride=row_stride(out) // _EIGHT, outputs=len(out), n=n,
         )  # fmt: skip
 
+    def add_rows(self, vectors: Array, out: Array) -> None:
+        n = len(out) // _EIGHT
+        self._kernel("short_vectors", "short_add_rows").launch(
+            (blocks_of(n, _THREADS), 1), (_THREADS,), n=n,
+            vectors=vectors, count=len(vectors), out=out,
+        )  # fmt: skip
+
     def move(self, moves: Moves, starts: Array, source: Array, target: Array, *, add: bool) -> None:
         self._kernel("short_move", "short_move").launch(
             (moves.squares, 1), (32, 8), rectangles=moves.rectangles, factors=moves.factors,

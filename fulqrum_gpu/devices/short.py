@@ -47,6 +47,10 @@ class ShortVectors(ABC):
         """
 
     @abstractmethod
+    def add_rows(self, vectors: Array, out: Array) -> None:
+        """out += the sum of the vectors, rounded once."""
+
+    @abstractmethod
     def move(self, moves: Moves, starts: Array, source: Array, target: Array, *, add: bool) -> None:
         """As `VectorKernels.move`."""
 

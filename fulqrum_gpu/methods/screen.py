@@ -139,7 +139,7 @@ class Screen:
         strings = runtime.team.broadcast(chosen)
         fewer = Subspace((strings[0], strings[-1]), whole.orbsym, runtime.workers)
         grid = dealt_grid(fewer.pattern(*self._sectors[0].key), tiling.layout.grid.shape)
-        layout = replace(tiling.layout, grid=grid)
+        layout = replace(tiling.layout, grid=replace(grid, seating=tiling.layout.grid.seating))
         # More threads would hold up the products that run meanwhile, by taking Python's lock.
         small = Tiling(runtime, fewer, layout, "")
         return HamiltonianTerms(small, terms.hamiltonian, terms.found, workers=Workers(1))

@@ -113,13 +113,13 @@ class CheapOperator:
         self.factor = terms.remembered(("factor", penalty), lambda: scale_factor(terms, penalty))
         self.program = self.storage.program(TERMS, self.storage)
         self._exact_terms = terms
-        self._terms = CheapTerms(terms, self.factor)
+        self.terms = CheapTerms(terms, self.factor)
         self._penalty = penalty
         self._runtime = storage.runtime
 
     def build_tables(self) -> None:
         """Make its tables now, from the FP64 ones."""
-        self._terms.build_tables(self.program.schedule)
+        self.terms.build_tables(self.program.schedule)
 
     def diagonal(self, shift: float) -> Array:
         """factor (D - shift) as a short vector, infinite in the gaps.
@@ -155,10 +155,10 @@ class CheapOperator:
         if penalty is not None and penalty.squared:
             self._add_squared_penalty(penalty, x, y)
         if penalty is None or penalty.squared:
-            runtime.executor.run(self.program, x, y, self._terms)
+            runtime.executor.run(self.program, x, y, self.terms)
         else:
             scale = self.factor * penalty.shift
-            both = SpinTerms(storage, scale, penalty.value, beside=self._terms, diagonal=False)
+            both = SpinTerms(storage, scale, penalty.value, beside=self.terms, diagonal=False)
             runtime.executor.run(self.program, x, y, both)
         storage.scale_own_images(y, math.sqrt(0.5))  # the terms gave sqrt(2) H C throughout
         runtime.short.vectors.add_diagonal(d, slack, x, y)

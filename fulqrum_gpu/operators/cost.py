@@ -12,6 +12,7 @@ from fulqrum_gpu.parallel.distribution import Pattern
 from fulqrum_gpu.parallel.grid import Axis, Cuts, Deal, Grid, cut_by_work
 from fulqrum_gpu.parallel.layout import Layout
 from fulqrum_gpu.parallel.panel import gathers_rows, slabs
+from fulqrum_gpu.parallel.traffic import Estimate, Traffic
 from fulqrum_gpu.spaces.subspace import Subspace
 from fulqrum_gpu.tables.graph import TILE, StringGraph
 
@@ -86,8 +87,7 @@ class Cost:
     @cached_property
     def _owners(self) -> tuple[list[np.ndarray], list[np.ndarray]]:
         """Of each group of columns, and of rows."""
-        alpha, beta = self.layout.grid
-        pattern = self.pattern
+        pattern, alpha, beta = self.pattern, self.layout.grid.alpha, self.layout.grid.beta
         return [*map(alpha.owners, pattern.column_groups)], [*map(beta.owners, pattern.row_groups)]
 
     def _by_column(self, values: np.ndarray) -> np.ndarray:
@@ -113,7 +113,7 @@ class Cost:
                 stored += np.outer(columns + overhang, rows).clip(0) / 2
             elif pattern.stores(pair):
                 stored += np.outer(columns, rows)
-        return stored.ravel(), whole.ravel()
+        return grid.by_rank(stored), grid.by_rank(whole)
 
     def _same_spin(self, alpha: np.ndarray, beta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Sums over the rows of H_alpha that each rank holds, as a column; of H_beta, as a row."""
@@ -137,19 +137,19 @@ class Cost:
         of_alpha, of_beta = self._same_spin(alpha.elements, beta.elements)
         p_alpha, p_beta = grid.shape if panel else (1, 1)
         same_spin = of_alpha * rows / p_alpha + of_beta * columns / p_beta
-        return (mixed + _ELEMENT_WORK * fraction * same_spin).ravel()
+        return grid.by_rank(mixed + _ELEMENT_WORK * fraction * same_spin)
 
-    def received(self) -> np.ndarray:
-        """The elements received in one product; for the rings, if all shares are linked."""
+    @cached_property
+    def traffic(self) -> tuple[Traffic, Traffic]:
+        """The elements received in one product: while kernels run, and after them."""
         stored, whole = self._shares
-        if self.layout.exchange != "panel" or self.layout.grid.size == 1:
-            return stored.sum() - stored
-        p_alpha, p_beta = self.layout.grid.shape
-        rows = np.tile(whole.reshape(p_alpha, p_beta).sum(axis=0), p_alpha)
-        mixed = rows - stored + (p_beta - 1) * stored
-        if self.pattern.sign:
-            return mixed + 2 * (whole - stored / p_beta)
-        return mixed + 2 * whole * (2 - 1 / p_alpha - 1 / p_beta)
+        packed = self.pattern.sign is not None
+        estimate = Estimate(self.layout, whole / 2 if packed else stored, packed=packed)
+        return estimate.inputs(), estimate.sums()
+
+    def received(self) -> Traffic:
+        """Both together."""
+        return Traffic.plus(*self.traffic)
 
     def _buffers(self) -> tuple[np.ndarray, np.ndarray]:
         """The elements of the exchange's buffers, and of the windows."""
@@ -166,9 +166,13 @@ class Cost:
         window = np.maximum(rows, 2 * columns)
         if grid.size == 1:
             return 0 * window, window
-        staging = _STAGING_SLACK * (np.maximum(rows, columns) + np.maximum(own_rows, columns))
-        sums = grid.beta.parts * stored if grid.beta.parts > 1 else 0
-        return staging + sums, 2 * window
+        # The sums arrive in two of the buffers, once those are free.
+        sums = grid.beta.parts * stored if grid.beta.parts > 1 else 0 * stored
+        arriving = np.minimum(sums, slab)
+        lines = _STAGING_SLACK * columns
+        staging = np.maximum(_STAGING_SLACK * rows, arriving) + _STAGING_SLACK * own_rows
+        staging += 3 * lines + np.maximum(lines, arriving * (sums > slab))
+        return staging + sums, window
 
     def _tables(self, footprint: Footprint, merged: bool) -> np.ndarray:
         """The bytes of all tables, as a grid."""
@@ -203,7 +207,7 @@ class Cost:
         categories = {
             "vectors": self.itemsize * vectors * self._shares[0],
             "exchange": self.itemsize * exchange,
-            "tables": tables.ravel(),
+            "tables": self.layout.grid.by_rank(tables),
             "scratch": self.itemsize * scratch + np.minimum(footprint.short_scratch, 2 * whole),
         }
         return {name: np.ceil(values).astype(np.int64) for name, values in categories.items()}

@@ -6,6 +6,7 @@ from fulqrum_gpu.devices.base import Array
 from fulqrum_gpu.operators.spin import SpinTerms, add_spin_square
 from fulqrum_gpu.operators.terms import HamiltonianTerms
 from fulqrum_gpu.parallel.executor import Terms
+from fulqrum_gpu.parallel.rounds import WINDOW
 from fulqrum_gpu.parallel.schedule import TERMS
 from fulqrum_gpu.spaces.storage import Storage
 from fulqrum_gpu.spaces.tiling import Forecast
@@ -60,7 +61,7 @@ class Operator:
         Where the device is the CPU, that takes in all that the host holds for the job.
         """
         itemsize, buffers = self.source.dtype.itemsize, self.program.buffer_sizes
-        windows = sum(size for name, size in buffers.items() if name.startswith("window"))
+        windows = buffers.get(WINDOW, 0)
         beside = self.source.tiling.forecast if self._on_cpu else Forecast()
         return {
             "vectors": int(itemsize * vectors * self.source.size),

@@ -15,18 +15,26 @@ from fulqrum_gpu.model.subspace import INSTEAD_OF_FULL_CI
 from fulqrum_gpu.operators.cost import Cost, Loads
 from fulqrum_gpu.operators.footprint import Footprint, Uses
 from fulqrum_gpu.parallel.distribution import Pattern
-from fulqrum_gpu.parallel.grid import Grid, cut_by_work, grid_shapes
+from fulqrum_gpu.parallel.grid import Grid, cut_by_work, grid_shapes, seatings
 from fulqrum_gpu.parallel.layout import Layout
 from fulqrum_gpu.parallel.options import Options
 from fulqrum_gpu.parallel.runtime import Runtime
+from fulqrum_gpu.parallel.team import Team
 from fulqrum_gpu.spaces.subspace import Subspace
 from fulqrum_gpu.spaces.tiling import Forecast, Tiling
 from fulqrum_gpu.tables.graph import TILE
 from fulqrum_gpu.tables.workers import TASKS
 
-# Receiving one element, in units of counted work: about a kernel's rate over a link's.
-_TRAFFIC_WORK = {"nccl": 1e3, "cuda_mpi": 2e3, "inproc": 2e3, "host_mpi": 2e4, "cpu": 1e2}
-_NETWORK_FACTOR = 8  # how much slower a link between nodes is
+# Receiving one element inside a node and from another, in units of counted work: about a kernel's
+# rate over a link's.
+_TRAFFIC_WORK = {
+    "nccl": (1e3, 6e3),
+    "cuda_mpi": (2e3, 6e3),
+    "inproc": (2e3, 6e3),
+    "host_mpi": (2e4, 4e4),
+    "cpu": (1e2, 8e2),
+}
+_UNHIDDEN = 0.3  # of traffic that overlaps: its packing, and the first round's wait
 _RING_PADDING = 0.18  # tables cut by source share pad this much more for each doubling of ranks
 _MOST_RANKS = 1 << 16
 _QUICK_STRINGS = 50_000  # beyond this, a job that clearly cannot fit is refused without its links
@@ -36,6 +44,13 @@ class DoesNotFit(RuntimeError, ValueError):
     """The job needs more memory than the ranks have."""
 
     enough = math.inf  # the ranks that it would fit on, if that is known
+
+    @classmethod
+    def until(cls, enough: float, message: str) -> "DoesNotFit":
+        """One that would fit on so many ranks."""
+        refusal = cls(message)
+        refusal.enough = enough
+        return refusal
 
 
 @dataclass(frozen=True)
@@ -84,12 +99,17 @@ def dealt_grid(pattern: Pattern, shape: tuple[int, int]) -> Grid:
     return Grid.dealt(shape, sizes @ sizes / sizes.sum(), TILE)
 
 
-def _grids(demand: Demand, loads: Loads, shape: tuple[int, int], exchange: str) -> list[Grid]:
+def _grids(
+    demand: Demand, loads: Loads, machine: Machine, shape: tuple[int, int], exchange: str
+) -> list[Grid]:
     if not demand.plain_blocks:
-        return [dealt_grid(demand.pattern, shape)]
-    counts = map(len, demand.subspace.strings)
+        grid = dealt_grid(demand.pattern, shape)
+        if exchange != "panel" or len(machine.nodes) == 1 or 1 in shape:
+            return [grid]
+        return [replace(grid, seating=seating) for seating in seatings(shape, machine.nodes)]
+    alpha, beta = (np.ones(len(strings)) for strings in demand.subspace.strings)
     # Ranges of equal size are slower than those of equal work, but take the least memory.
-    even = Grid(*(cut_by_work(np.ones(n), parts) for n, parts in zip(counts, shape, strict=True)))
+    even = Grid(cut_by_work(alpha, shape[0]), cut_by_work(beta, shape[1]))
     return [loads.cut(shape, exchange), even]
 
 
@@ -107,7 +127,7 @@ def _candidates(demand: Demand, loads: Loads, machine: Machine) -> Iterator[Cost
     reach = loads.reach if demand.plain_blocks else None
     for shape in [fixed] if fixed else grid_shapes(machine.ranks):
         for exchange, double_buffer in exchanges:
-            for grid in _grids(demand, loads, shape, exchange):
+            for grid in _grids(demand, loads, machine, shape, exchange):
                 layout = Layout(grid, exchange, double_buffer, machine.nodes, reach)
                 yield Cost(loads, demand.pattern, layout, demand.itemsize)
 
@@ -150,15 +170,16 @@ class Need:
 
 
 def _time(cost: Cost, machine: Machine) -> float:
-    """The slowest rank's work and traffic."""
-    layout, work = cost.layout, cost.work()
-    slowdown = _NETWORK_FACTOR if len(machine.nodes) > 1 else 1.0
+    """The slowest rank's work, and the traffic that it cannot hide."""
+    layout, work = cost.layout, float(cost.work().max())
+    inside, between = _TRAFFIC_WORK[machine.link]
+    early, late = (float((inside * t.inside + between * t.between).max()) for t in cost.traffic)
     if layout.exchange != "panel":
-        work = work * (1 + _RING_PADDING * math.log2(machine.ranks))
-    if layout.exchange == "two_level":
-        slowdown = 1 + (slowdown - 1) * len(machine.nodes) / machine.ranks
-    waiting = 1 if layout.double_buffer else 2
-    return float((work + cost.received() * _TRAFFIC_WORK[machine.link] * slowdown * waiting).max())
+        work *= 1 + _RING_PADDING * math.log2(machine.ranks)
+    if not layout.double_buffer and layout.exchange == "ring":
+        return work + (1 + _UNHIDDEN) * early
+    hidden = (1 - _UNHIDDEN) * min(work, early) if machine.on_gpu else 0.0
+    return work + early + late - hidden
 
 
 def choose_layout(demand: Demand, machine: Machine) -> tuple[Cost, str]:
@@ -206,10 +227,26 @@ def machine_of(runtime: Runtime) -> Machine:
     )
 
 
+def _first_ranks_choice(team: Team, demand: Demand, machine: Machine) -> tuple[Cost, str]:
+    """Collective, since rounding may differ between ranks. All find the links meanwhile."""
+    cost, layout, enough = None, None, math.inf
+    try:
+        cost, reason = choose_layout(demand, machine)
+        layout = replace(cost.layout, reach=None)
+    except DoesNotFit as refusal:
+        reason, enough = str(refusal), refusal.enough
+    layout, reason, enough = team.broadcast((layout, reason, enough))
+    if layout is None:
+        raise DoesNotFit.until(enough, reason)
+    loads = cost.loads if cost else Loads.of(demand.subspace, demand.found)
+    layout = replace(layout, reach=loads.reach if demand.plain_blocks else None)
+    return Cost(loads, demand.pattern, layout, demand.itemsize), reason
+
+
 def plan_tiling(runtime: Runtime, demand: Demand) -> Tiling:
     """Collective. Lay the subspace out in the memory that is free now."""
     machine = machine_of(runtime)
-    cost, reason = choose_layout(demand, machine)
+    cost, reason = _first_ranks_choice(runtime.team, demand, machine)
     note_set_up()
     need = Need.of(cost, demand, machine)
     forecast = Forecast(int(need.device["tables"][runtime.team.rank]), need.links, need.working)

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator
 from fulqrum_gpu.parallel import windows
 from fulqrum_gpu.parallel.distribution import Distribution, Frame
 from fulqrum_gpu.parallel.ring import Arrival, Route
+from fulqrum_gpu.parallel.rounds import WINDOW
 from fulqrum_gpu.parallel.schedule import (
     Clear,
     Mixed,
@@ -24,8 +25,6 @@ from fulqrum_gpu.parallel.schedule import (
     tidied,
 )
 from fulqrum_gpu.parallel.windows import Region, frames_for, held_frame, patches
-
-_WINDOW = "window0"
 
 
 class _Image:
@@ -57,8 +56,8 @@ class _Image:
             for patch in patches(source, origin, [region])
             if patch.mirrored == self.mirrored
         ]  # fmt: skip
-        move = Move(self.arrival.buffer, _WINDOW, rectangles, source.share(origin), add=False)
-        return [Clear(Span(_WINDOW, 0, end)), move]
+        move = Move(self.arrival.buffer, WINDOW, rectangles, source.share(origin), add=False)
+        return [Clear(Span(WINDOW, 0, end)), move]
 
 
 def _images(source: Distribution, arrival: Arrival) -> Iterator[_Image]:
@@ -78,7 +77,7 @@ def _mixed(image: _Image, target: Stored) -> Iterator[Step]:
         slab = image.region._replace(rows=image.region.rows.part(k, count))
         frames, end = frames_for([slab], "mixed", image.source.alignment)
         yield from image.fill(slab, frames, end)
-        yield Mixed(Window(_WINDOW, frames[0]), target)
+        yield Mixed(Window(WINDOW, frames[0]), target)
 
 
 def _same_spin(term: Term, image: _Image, target: Distribution, rank: int) -> Iterator[Step]:
@@ -104,13 +103,13 @@ def _same_spin(term: Term, image: _Image, target: Distribution, rank: int) -> It
         frames, end = frames_for([before, after], term, target.alignment)
         yield from image.fill(before, frames, end)
         lines = [frame.transposed() if term == "alpha" else frame for frame in frames]
-        yield SameSpin(term, Window(_WINDOW, lines[0]), Window(_WINDOW, lines[1]))
+        yield SameSpin(term, Window(WINDOW, lines[0]), Window(WINDOW, lines[1]))
         rectangles = [
             windows.folded(target.pattern, patch, frames[1:], block.frame)
             for patch in patches(target, rank, [after])
             if not patch.mirrored
         ]
-        yield Move(_WINDOW, "y", rectangles, share, add=True)
+        yield Move(WINDOW, "y", rectangles, share, add=True)
 
 
 def arrivals_schedule(

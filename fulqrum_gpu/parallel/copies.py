@@ -31,7 +31,7 @@ def private_copy(
     """Collective. The copy, and its name."""
     patience = Patience(comm, timeout, private=False)
     copy, request = comm.Idup()
-    patience.complete(request)
+    patience.until(request.Test)
     patience.met = True
     orphans = [name for name, each in list(_copies.items()) if each.owner() is None]
     with patience.blocked("a collective call"):

@@ -118,13 +118,12 @@ class Distribution:
             self._shares[rank] = self._lay_out(rows, self._columns(rank))
         return self._shares[rank]
 
-    def column_share(self, rank: int) -> tuple[Share, list[range]]:
-        """All rows of a rank's columns, and where each rank of its grid column has its part.
+    def column_share(self, rank: int, owners: list[int]) -> tuple[Share, list[range]]:
+        """All rows of a rank's columns, and where the part of each of their `owners` lies.
 
         The parts are those ranks' own shares, one after another.
         """
-        i, _ = self.grid.coords(rank)
-        shares = [self.share(self.grid.rank(i, j)) for j in range(self.grid.beta.parts)]
+        shares = [*map(self.share, owners)]
         bounds = offsets(np.array([share.size for share in shares])).tolist()
         whole = self._lay_out(tuple(map(Stripe.of, self.pattern.row_groups)), self._columns(rank))
         firsts = offsets(np.array([rows.size for rows in whole.rows]))
@@ -141,7 +140,7 @@ class Distribution:
         """The size of every rank's share, gaps included."""
         if self.alignment > 1:
             return np.array([self.share(rank).size for rank in range(self.grid.size)])
-        pattern, (alpha, beta) = self.pattern, self.grid
+        pattern, alpha, beta = self.pattern, self.grid.alpha, self.grid.beta
         sizes = np.zeros(self.grid.shape, np.int64)
         for pair in filter(pattern.stores, pattern.pairs):
             row_owners = beta.owners(pattern.row_groups[pair[0]])
@@ -154,7 +153,7 @@ class Distribution:
                 mine = column_owners == i
                 lengths = np.cumsum(mine) - (mine if pattern.sign == -1 else 0)
                 sizes[i] += np.bincount(row_owners, lengths, beta.parts).astype(np.int64)
-        return sizes.ravel()
+        return self.grid.by_rank(sizes)
 
     def _columns(self, rank: int) -> tuple[Stripe, ...]:
         return tuple(self.grid.columns(rank, group) for group in self.pattern.column_groups)

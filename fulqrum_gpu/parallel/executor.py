@@ -1,35 +1,33 @@
 """Running a schedule on a device's two lanes."""
 
 import time
-from typing import NamedTuple, Protocol, cast
+from typing import Protocol, cast
 
 import numpy as np
 
 from fulqrum_gpu import interrupts
-from fulqrum_gpu.devices.base import DOUBLE, Array, Device, Lane, Mark
+from fulqrum_gpu.devices.base import DOUBLE, Array, Device, Mark, VectorKernels
+from fulqrum_gpu.devices.short import ShortVectors
 from fulqrum_gpu.log import TRACE, log
 from fulqrum_gpu.parallel.program import Program
 from fulqrum_gpu.parallel.schedule import (
     TERMS,
+    Add,
     Clear,
     Copy,
     Mixed,
     Move,
     SameSpin,
     Span,
-    Stage,
     Step,
     Swap,
     Visit,
     Window,
 )
 from fulqrum_gpu.parallel.team import Team
-from fulqrum_gpu.parallel.transports import Transport
+from fulqrum_gpu.parallel.transports import Message, Transport
 from fulqrum_gpu.tables.moves import Rows
 
-#: The most elements in one message. That bounds the host's staging memory, and keeps every count
-#: far below 2^31.
-MESSAGE = 1 << 22
 Arrays = dict[str, Array]
 
 
@@ -50,12 +48,6 @@ class Visitor(Protocol):
         """The first two are the visiting share and its sums."""
 
 
-class _Timed(NamedTuple):
-    stage: Stage
-    start: Mark
-    stop: Mark
-
-
 class Executor:
     """Owns the exchange's buffers, which it allocates when they are first needed."""
 
@@ -66,6 +58,8 @@ class Executor:
         self.buffers: dict[str, Array] = {}
         #: Of the last run: seconds of wall, compute, exchange and each term, and bytes moved.
         self.timing: dict[str, float] = {}
+        #: The seconds of each of its stages.
+        self.stage_seconds: list[float] = []
 
     def reserve(self, program: Program, dtype: np.dtype) -> Arrays:
         """The buffers of a program, for vectors of this type."""
@@ -76,7 +70,7 @@ class Executor:
                 self.buffers.pop(name, None)
                 self.buffers[name] = self._device.zeros(n_bytes, dtype=np.uint8)
             arrays[name] = self.buffers[name][:n_bytes].view(dtype)
-        self._transport.reserve(min(MESSAGE, program.longest_message) * dtype.itemsize)
+        self._transport.reserve(program.longest_message * dtype.itemsize)
         return arrays
 
     def pending_bytes(self, program: Program, dtype: np.dtype) -> int:
@@ -91,51 +85,51 @@ class Executor:
         with self._team.together():
             arrays = self.reserve(program, x.dtype) | {"x": x, "y": y}
         with self._team.together():
-            timed = self._start(program, arrays, terms)
+            marks = self._start(program, arrays, terms)
+        self.stage_seconds = [self._device.lanes.seconds(*pair) for pair in marks]
         seconds = dict.fromkeys(("compute", "exchange", *TERMS), 0.0)
-        for stage, start, stop in timed:
-            elapsed = self._device.lanes.seconds(start, stop)
+        for stage, elapsed in zip(program.schedule, self.stage_seconds, strict=True):
             seconds[stage.lane] += elapsed
-            if stage.lane == "compute" and stage.term is not None:
+            if stage.term is not None:
                 seconds[stage.term] += elapsed
         sent, received = (x.itemsize * elements for elements in program.traffic)
         moved = {"sent_bytes": sent, "received_bytes": received}
         self.timing = {"wall": time.perf_counter() - began, **seconds, **moved}
 
-    def _start(self, program: Program, arrays: Arrays, terms: Terms | Visitor) -> list[_Timed]:
-        """Start every stage, then wait for both lanes."""
-        lanes, timed = self._device.lanes, []
+    def _start(
+        self, program: Program, arrays: Arrays, terms: Terms | Visitor
+    ) -> list[tuple[Mark, Mark]]:
+        """Start every stage, then wait for both lanes. Gives each stage's start and stop."""
+        lanes, transport = self._device.lanes, self._transport
+        marks: list[tuple[Mark, Mark]] = []
         failure: BaseException | None = None
-        # For each lane and buffer, the marks after which it was last written and last used.
-        written: dict[Lane, dict[str, Mark]] = {"compute": {}, "exchange": {}}
-        used: dict[Lane, dict[str, Mark]] = {"compute": {}, "exchange": {}}
+        last_lane = None
         try:
             ready = lanes.mark()
             with lanes.use("exchange"):
                 lanes.wait_for(ready)
-            for stage, touched in zip(program.schedule, program.touched, strict=True):
-                other: Lane = "compute" if stage.lane == "exchange" else "exchange"
-                with lanes.use(stage.lane), lanes.phase(stage.term or stage.lane):
-                    for buffer in touched.read & written[other].keys():
-                        lanes.wait_for(written[other][buffer])
-                    for buffer in touched.written & used[other].keys():
-                        lanes.wait_for(used[other][buffer])
-                    start = lanes.mark()
-                    for step in stage.steps:
-                        log.log(TRACE, "rank %d: %s", self._team.rank, step)
-                        if isinstance(step, Swap):
-                            self._swap(step, arrays)
-                        elif failure is None:
-                            # After a failure the rank still swaps, so that no other waits for it.
-                            try:
+            for number, (lane, term, steps) in enumerate(program.schedule):
+                awaited, peers = program.awaited[number], program.peers[number]
+                log.log(TRACE, "rank %d: %s", self._team.rank, steps)
+                with lanes.use(lane), lanes.phase(term or lane), transport.watching(peers):
+                    if awaited is not None:
+                        lanes.wait_for(marks[awaited][1])
+                    start = marks[-1][1] if lane == last_lane and awaited is None else lanes.mark()
+                    if lane == "exchange":
+                        transport.trade([_message(cast(Swap, step), arrays) for step in steps])
+                    elif failure is None:
+                        # After a failure the rank still trades, so that no other waits for it.
+                        try:
+                            for step in steps:
                                 interrupts.check()
                                 self._compute(step, program, arrays, terms)
-                            except BaseException as error:
-                                failure = error
-                    stop = lanes.mark()
-                used[stage.lane].update(dict.fromkeys(touched.read | touched.written, stop))
-                written[stage.lane].update(dict.fromkeys(touched.written, stop))
-                timed.append(_Timed(stage, start, stop))
+                        except BaseException as error:
+                            failure = error
+                    marks.append((start, lanes.mark()))
+                last_lane = lane
+            for (_, stop), peers in zip(marks, program.peers, strict=True):
+                if peers:
+                    transport.complete(stop, peers)
             with lanes.use("exchange"):
                 done = lanes.mark()
             lanes.wait_for(done)
@@ -144,7 +138,7 @@ class Executor:
             self._team.abort(failure or error)
         if failure is not None:
             raise failure
-        return timed
+        return marks
 
     def _compute(
         self, step: Step, program: Program, arrays: Arrays, terms: Terms | Visitor
@@ -161,17 +155,19 @@ class Executor:
                 cast(Visitor, terms).visit(step, *theirs, arrays["x"], arrays["y"])
             case Move(source, target, _, share, add):
                 moves, starts = program.moves[id(step)], program.rows[share].starts
-                short = self._device.short if arrays[source].dtype != DOUBLE else None
-                (short or self._device).vectors.move(
-                    moves, starts, arrays[source], arrays[target], add=add
-                )
+                vectors = self._vectors(arrays["x"])
+                vectors.move(moves, starts, arrays[source], arrays[target], add=add)
             case Clear(target):
                 self._device.zero(_flat(target, arrays))
-            case Copy(source, target, add=True):
-                sums = _flat(target, arrays)
-                sums += _flat(source, arrays)
+            case Add(source, target):
+                rows = _flat(source, arrays).reshape(-1, target.size)
+                self._vectors(rows).add_rows(rows, _flat(target, arrays))
             case Copy(source, target):
                 self._device.copy(_flat(source, arrays), _flat(target, arrays))
+
+    def _vectors(self, like: Array) -> VectorKernels | ShortVectors:
+        short = self._device.short if like.dtype != DOUBLE else None
+        return (short or self._device).vectors
 
     def _matrix(self, window: Window, arrays: Arrays) -> Array:
         frame, flat = window.frame, _flat(window.span, arrays)
@@ -179,13 +175,10 @@ class Executor:
         strides = frame.row_stride * flat.itemsize, flat.itemsize
         return self._device.xp.lib.stride_tricks.as_strided(flat, shape, strides)
 
-    def _swap(self, step: Swap, arrays: Arrays) -> None:
-        source, target = _flat(step.source, arrays), _flat(step.target, arrays)
-        for start in range(0, max(source.size, target.size), MESSAGE):
-            sent, got = (
-                array[start : start + MESSAGE].view(np.uint8) for array in (source, target)
-            )
-            self._transport.swap(step.to, sent, step.origin, got)
+
+def _message(swap: Swap, arrays: Arrays) -> Message:
+    source, target = (_flat(span, arrays).view(np.uint8) for span in (swap.source, swap.target))
+    return Message(swap.to, source, swap.origin, target)
 
 
 def _flat(span: Span, arrays: Arrays) -> Array:

@@ -1,7 +1,9 @@
 """The division of the (beta, alpha) matrix among the ranks."""
 
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 
@@ -54,11 +56,16 @@ class Deal:
 Axis = Cuts | Deal
 
 
-class Grid(NamedTuple):
-    """Rank i * p_beta + j has part i of the columns (alpha) and part j of the rows (beta)."""
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """Cell i * p_beta + j has part i of the columns (alpha) and part j of the rows (beta).
+
+    `seating` gives the rank in each cell; without it, that is the cell's own number.
+    """
 
     alpha: Axis
     beta: Axis
+    seating: tuple[int, ...] | None = None
 
     @classmethod
     def dealt(cls, shape: tuple[int, int], strings: float, longest_run: int) -> "Grid":
@@ -78,21 +85,52 @@ class Grid(NamedTuple):
         """The number of ranks."""
         return self.alpha.parts * self.beta.parts
 
+    @cached_property
+    def _ranks(self) -> list[int]:
+        return list(self.seating or range(self.size))
+
+    @cached_property
+    def _cells(self) -> list[int]:
+        return np.argsort(self._ranks).tolist()
+
     def coords(self, rank: int) -> tuple[int, int]:
         """(i, j) of a rank."""
-        return divmod(rank, self.beta.parts)
+        return divmod(self._cells[rank], self.beta.parts)
 
     def rank(self, i: int, j: int) -> int:
         """The rank at these coordinates, which wrap around."""
-        return i % self.alpha.parts * self.beta.parts + j % self.beta.parts
+        return self._ranks[i % self.alpha.parts * self.beta.parts + j % self.beta.parts]
+
+    def by_rank(self, values: np.ndarray) -> np.ndarray:
+        """Values by [i, j] in the order of the ranks."""
+        return np.broadcast_to(values, self.shape).ravel()[self._cells]
+
+    def with_rows_of(self, rank: int) -> list[int]:
+        """The ranks that have the same beta strings, itself included."""
+        return self._ranks[self.coords(rank)[1] :: self.beta.parts]
+
+    def with_columns_of(self, rank: int) -> list[int]:
+        """The ranks that have the same alpha strings, itself included."""
+        first = self.coords(rank)[0] * self.beta.parts
+        return self._ranks[first : first + self.beta.parts]
 
     def rows(self, rank: int, group: range) -> Stripe:
         """A rank's beta strings in a group."""
-        return self.beta.stripe(rank % self.beta.parts, group)
+        return self.beta.stripe(self.coords(rank)[1], group)
 
     def columns(self, rank: int, group: range) -> Stripe:
         """A rank's alpha strings in a group."""
-        return self.alpha.stripe(rank // self.beta.parts, group)
+        return self.alpha.stripe(self.coords(rank)[0], group)
+
+
+def seatings(shape: tuple[int, int], nodes: Sequence[Sequence[int]]) -> Iterator[tuple[int, ...]]:
+    """The ways to give each node whole rectangles of cells, one for each shape of rectangle."""
+    ranks = np.concatenate(nodes)
+    cells = math.gcd(*map(len, nodes))
+    tiles = [(a, b) for a, b in grid_shapes(cells) if shape[0] % a == shape[1] % b == 0]
+    for a, b in tiles if cells > 1 else [(1, shape[1]), (shape[0], 1)]:
+        tiled = ranks.reshape(shape[0] // a, shape[1] // b, a, b)
+        yield tuple(tiled.transpose(0, 2, 1, 3).ravel().tolist())
 
 
 def cut_by_work(weights: np.ndarray, parts: int, unit: int = 1) -> Cuts:

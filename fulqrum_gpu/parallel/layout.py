@@ -1,6 +1,6 @@
 """A grid with the exchange that serves it."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from fulqrum_gpu.parallel.arrivals import arrivals_schedule
 from fulqrum_gpu.parallel.distribution import Distribution
 from fulqrum_gpu.parallel.grid import Grid
+from fulqrum_gpu.parallel.messages import Nodes
 from fulqrum_gpu.parallel.panel import panel_schedule
 from fulqrum_gpu.parallel.ring import ring_route, two_level_route
 from fulqrum_gpu.parallel.schedule import Schedule, Term
@@ -24,7 +25,7 @@ class Layout:
     grid: Grid
     exchange: str
     double_buffer: bool
-    nodes: Sequence[Sequence[int]]
+    nodes: Nodes
     reach: Callable[[Grid], np.ndarray] | None = None
 
     def linked(self, source: Distribution, target: Distribution) -> np.ndarray:
@@ -46,7 +47,7 @@ class Layout:
         """
         whole_groups = reading is not None and set(terms) != {"mixed"}
         if self.exchange == "panel" or self.grid.size == 1 or whole_groups:
-            return panel_schedule(source, target, rank, terms, reading)
+            return panel_schedule(source, target, rank, terms, reading, self.nodes)
         sizes, linked = source.sizes.tolist(), self.linked(source, target)
         if self.exchange == "ring":
             route = ring_route(self.grid, sizes, linked, rank, double_buffer=self.double_buffer)

@@ -1,45 +1,43 @@
 """The exchange whose traffic falls as the grid grows.
 
 Rank (i, j) gathers its rows at full width, a slab at a time, and applies the mixed term from them
-to its own columns of all rows. Those partial sums go to their owners while the same-spin terms
-compute. For these a rank gathers all strings of one spin for a share of the other, so no clique is
-ever cut. That is about p_alpha + p_beta shares received, not p_alpha p_beta.
+to its own columns of all rows. Those partial sums then go to their owners. For the same-spin terms
+a rank gathers all strings of one spin for a share of the other, so no clique is ever cut. That is
+about p_alpha + p_beta shares received, not p_alpha p_beta.
 
 Of a packed matrix only the stored part of the mixed term is formed, and one same-spin term serves
 both spins: H C = Y + sign Y^T + M(C), with Y = H_beta C.
 """
 
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from functools import partial
-from typing import NamedTuple
 
-from fulqrum_gpu.devices.base import Lane
-from fulqrum_gpu.parallel import windows
+from fulqrum_gpu.parallel import pipeline, windows
 from fulqrum_gpu.parallel.distribution import Distribution, Frame, Pattern
 from fulqrum_gpu.parallel.grid import Grid
+from fulqrum_gpu.parallel.messages import Nodes, node_numbers
+from fulqrum_gpu.parallel.pipeline import Round
+from fulqrum_gpu.parallel.rounds import LINES_OUT, ROWS_IN, WINDOW, Gathering, Peers, giving
 from fulqrum_gpu.parallel.schedule import (
     Clear,
-    Copy,
     Mixed,
-    Move,
     SameSpin,
     Schedule,
     Span,
     Stage,
     Step,
     Stored,
-    Swap,
     Term,
     Window,
     tidied,
 )
 from fulqrum_gpu.parallel.stripe import Stripe
-from fulqrum_gpu.parallel.windows import Factors, Patch, Region, frames_for, held_frame, patches
+from fulqrum_gpu.parallel.sums import Sums
+from fulqrum_gpu.parallel.windows import Factors, Region, frames_for
 
 _SLABS = 8  # in which a share's own rows are gathered, at the most
-#: For each rank, the regions that it works on in one round.
-Regions = Callable[[int], list[Region]]
+_OVERLAPPING = 6  # rounds of the mixed term at the least, since no kernel hides the first's traffic
 
 
 def gathers_rows(pattern: Pattern, grid: Grid) -> bool:
@@ -57,121 +55,30 @@ def slabs(pattern: Pattern, grid: Grid) -> tuple[int, int]:
     rows = sum(map(len, pattern.row_groups)) / grid.beta.parts
     gathered = rows * max(map(len, pattern.column_groups))
     elements = max(windows.SLAB, math.ceil(gathered / (2 * _SLABS * grid.alpha.parts)))
-    return max(1, math.ceil(gathered / (2 * elements))), elements
-
-
-class _Round(NamedTuple):
-    """Filling windows, working on them, and returning the results."""
-
-    term: Term
-    fetch: list[Step]
-    work: list[Step]
-    give: list[Step]
-
-
-class _Messages:
-    """Lays patches out in a staging buffer. What goes to several peers is laid out once."""
-
-    def __init__(self, buffer: str, *, shared: bool) -> None:
-        self.frames: list[tuple[Patch, Frame]] = []
-        self._buffer = buffer
-        self._end = 0
-        self._known: dict[tuple[Patch, ...], Span] | None = {} if shared else None
-
-    def add(self, message: Sequence[Patch]) -> Span:
-        if self._known is not None and tuple(message) in self._known:
-            return self._known[tuple(message)]
-        start = self._end
-        for patch in message:
-            _, rows, columns = patch.stored
-            self.frames.append((patch, Frame(rows, columns, self._end, columns.size)))
-            self._end += patch.stored.size
-        span = Span(self._buffer, start, self._end)
-        if self._known is not None:
-            self._known[tuple(message)] = span
-        return span
+    least = min(_OVERLAPPING, int(2 * gathered / windows.SLAB)) if grid.size > 1 else 1
+    return max(1, least, math.ceil(gathered / (2 * elements))), elements
 
 
 class _Panel:
-    """Builds one rank's schedule."""
+    """Builds one rank's rounds."""
 
     def __init__(
-        self, source: Distribution, target: Distribution, rank: int, reading: Factors | None
+        self, source: Distribution, target: Distribution, peers: Peers, reading: Factors | None
     ) -> None:
         self.source, self.target = source, target
         self.grid = source.grid
-        self.rank = rank
+        self.peers = peers
+        self.rank = peers.rank
         self.reading = reading
+        self.factors = reading or windows.FOR_PRODUCTS
         self.mixed_rounds, self.slab = slabs(source.pattern, self.grid)
-        self._turn = 0
-        ranks = self.grid.size
-        shifts = (((rank + d) % ranks, (rank - d) % ranks) for d in range(1, ranks))
-        self._shifts = [shift for shift in shifts if any(map(self._may_trade_with, shift))]
 
-    def _may_trade_with(self, peer: int) -> bool:
-        (i, j), (k, m) = self.grid.coords(self.rank), self.grid.coords(peer)
-        common = math.gcd(*self.grid.shape)
-        mirrors = (i - m) % common == 0 or (j - k) % common == 0
-        return i == k or j == m or (mirrors and self.source.pattern.sign is not None)
-
-    def _next_buffer(self) -> str:
-        """On several ranks, one window fills while the other is worked on."""
-        self._turn += 1
-        return f"window{self._turn % min(2, self.grid.size)}"
-
-    def _fetch(
-        self, of: Distribution, stored: str, regions: Regions, buffer: str, frames: list[Frame]
-    ) -> list[Step]:
-        """Fill this rank's windows from all ranks' shares, and send what the others' need."""
-        pattern, rank, mine = of.pattern, self.rank, regions(self.rank)
-        factors = self.reading or windows.FOR_PRODUCTS
-        outgoing = _Messages("outgoing", shared=True)
-        incoming = _Messages("incoming", shared=False)
-        swaps: list[Step] = []
-        for to, origin in self._shifts:
-            sent = outgoing.add(patches(of, rank, regions(to)))
-            swaps.append(Swap(to, sent, origin, incoming.add(patches(of, origin, mine))))
-        own = [(patch, held_frame(of, rank, patch)) for patch in patches(of, rank, mine)]
-        packed = [
-            windows.carried(pattern, patch, held_frame(of, rank, patch), frame)
-            for patch, frame in outgoing.frames
-        ]
-
-        def unpack(source: str, placed: list[tuple[Patch, Frame]]) -> Move:
-            rectangles = [windows.unpacked(pattern, *pair, frames, factors) for pair in placed]
-            return Move(source, buffer, rectangles, of.share(rank), add=False)
-
-        pack = Move(stored, "outgoing", packed, of.share(rank), add=False)
-        return [pack, *swaps, unpack(stored, own), unpack("incoming", incoming.frames)]
-
-    def _give(self, regions: Regions, buffer: str, frames: list[Frame]) -> list[Step]:
-        """Add this rank's windows to all ranks' shares of y, and take what the others' give."""
-        of, rank, mine = self.target, self.rank, regions(self.rank)
-        outgoing = _Messages("outgoing", shared=False)
-        incoming = _Messages("incoming", shared=False)
-        swaps: list[Step] = []
-        for to, origin in self._shifts:
-            got = incoming.add(patches(of, rank, regions(origin)))
-            swaps.append(Swap(to, outgoing.add(patches(of, to, mine)), origin, got))
-        own = [(patch, held_frame(of, rank, patch)) for patch in patches(of, rank, mine)]
-        arrived = [
-            windows.carried(of.pattern, patch, frame, held_frame(of, rank, patch))
-            for patch, frame in incoming.frames
-        ]
-
-        def fold(target: str, placed: list[tuple[Patch, Frame]]) -> Move:
-            rectangles = [windows.folded(of.pattern, patch, frames, to) for patch, to in placed]
-            return Move(buffer, target, rectangles, of.share(rank), add=target == "y")
-
-        add = Move("incoming", "y", arrived, of.share(rank), add=True)
-        return [fold("outgoing", outgoing.frames), *swaps, fold("y", own), add]
-
-    def mixed(self, sums: Stored) -> Iterator[_Round]:
+    def mixed(self, sums: Stored) -> Iterator[Round]:
         """The rounds of the mixed term, which adds to `sums`."""
         pattern = self.source.pattern
         if not gathers_rows(pattern, self.grid):
             blocks = self.source.share(self.rank).blocks.values()
-            yield _Round("mixed", [], [Mixed(Window("x", b.frame), sums) for b in blocks], [])
+            yield Round.in_place("mixed", [Mixed(Window("x", b.frame), sums) for b in blocks])
             return
 
         def regions(turn: int, rank: int) -> list[Region]:
@@ -183,13 +90,12 @@ class _Panel:
             return [region for region in found if region.size]
 
         for turn in range(self.mixed_rounds):
-            buffer = self._next_buffer()
             frames, _ = frames_for(regions(turn, self.rank), "mixed", self.source.alignment)
-            fetch = self._fetch(self.source, "x", partial(regions, turn), buffer, frames)
-            work: list[Step] = [Mixed(Window(buffer, frame), sums) for frame in frames]
-            yield _Round("mixed", fetch, work, [])
+            gathering = Gathering(self.peers, "mixed", self.factors)
+            gathering.add(self.source, "x", partial(regions, turn), frames)
+            yield gathering.round([Mixed(Window(WINDOW, frame), sums) for frame in frames])
 
-    def beta_in_place(self) -> _Round:
+    def beta_in_place(self) -> list[Step]:
         """The beta term where a rank has whole columns of the matrix."""
         work: list[Step] = []
         targets = self.target.share(self.rank).blocks
@@ -198,9 +104,9 @@ class _Panel:
                 source = Window("x", block.frame.with_columns(columns))
                 target = Window("y", targets[pair].frame.with_columns(columns))
                 work.append(SameSpin("beta", source, target))
-        return _Round("beta", [], work, [])
+        return work
 
-    def same_spin(self, term: Term) -> Iterator[_Round]:
+    def same_spin(self, term: Term) -> Iterator[Round]:
         """The rounds of a same-spin term, on slabs of the other spin's strings."""
         grid, sides = self.grid, (self.source.pattern, self.target.pattern)
         pairs = [pair for pair in sides[0].pairs if pair in sides[1].pairs]
@@ -228,50 +134,26 @@ class _Panel:
                     )
             return found
 
-        def window(buffer: str, frame: Frame) -> Window:
-            return Window(buffer, frame.transposed() if term == "alpha" else frame)
+        def window(frame: Frame) -> Window:
+            return Window(WINDOW, frame.transposed() if term == "alpha" else frame)
 
         sizes = (taken(rank, pair[idle_index]).size for rank in range(grid.size) for pair in pairs)
         for turn in range(-(-max(sizes, default=0) // width)):
-            buffer = self._next_buffer()
             inputs, outputs = partial(regions, 0, turn), partial(regions, 1, turn)
             sources, middle = frames_for(inputs(self.rank), term, self.source.alignment)
             targets, end = frames_for(outputs(self.rank), term, self.target.alignment, middle)
-            fetch = self._fetch(self.source, "x", inputs, buffer, sources)
+            gathering = Gathering(self.peers, term, self.factors)
+            gathering.add(self.source, "x", inputs, sources)
             work: list[Step] = [
-                SameSpin(term, window(buffer, source), window(buffer, target))
+                SameSpin(term, window(source), window(target))
                 for source, target in zip(sources, targets, strict=True)
             ]
             if self.reading:
-                fetch += self._fetch(self.target, "y", outputs, buffer, targets)
-                yield _Round(term, fetch, work, [])
+                gathering.add(self.target, "y", outputs, targets)
+                yield gathering.round(work)
             else:
-                give = self._give(outputs, buffer, targets)
-                yield _Round(term, fetch, [Clear(Span(buffer, middle, end)), *work], give)
-
-    def trade_sums(self, parts: list[range]) -> list[list[Step]]:
-        """Between y and the sums, for each shift along the grid's column."""
-        (i, j), p_beta = self.grid.coords(self.rank), self.grid.beta.parts
-        y = Span("y", 0, len(parts[j]))
-        sums = [Span("sums", part.start, part.stop) for part in parts]
-        own = Copy(y, sums[j], add=False) if self.reading else Copy(sums[j], y, add=True)
-        trades: list[list[Step]] = [[own]]
-        for d in range(1, p_beta):
-            to, origin = self.grid.rank(i, j + d), self.grid.rank(i, j - d)
-            if self.reading:
-                trades.append([Swap(to, y, origin, sums[j - d])])
-                continue
-            trades.append([])
-            for start in range(0, max(y.size, sums[(j + d) % p_beta].size), self.slab):
-                sent, added = (_cut(s, start, self.slab) for s in (sums[(j + d) % p_beta], y))
-                got = Span("incoming", 0, added.size)
-                trades[-1] += [Swap(to, sent, origin, got), Copy(got, added, add=True)]
-        return trades
-
-
-def _cut(span: Span, start: int, size: int) -> Span:
-    first = min(span.start + start, span.stop)
-    return Span(span.buffer, first, min(first + size, span.stop))
+                filled = gathering.round([Clear(Span(WINDOW, middle, end)), *work])
+                yield giving(filled, self.peers, self.target, outputs, targets)
 
 
 def panel_schedule(
@@ -280,44 +162,35 @@ def panel_schedule(
     rank: int,
     terms: Collection[Term],
     reading: Factors | None = None,
+    nodes: Nodes | None = None,
 ) -> Schedule:
     """One rank's steps for y += terms x, where x and y lie on one grid and have one sign.
 
     With `reading`, y is the bra of an expectation value: targets are filled from it, and it does
     not change. Windows then get these factors, and the mixed term's target the stored numbers.
     """
-    panel, grid = _Panel(source, target, rank, reading), source.grid
-    moving: Lane = "exchange" if grid.size > 1 else "compute"
-    packed = source.pattern.sign is not None
-    stages: Schedule = []
-    rounds: list[_Round] = []
-    returns: list[list[Step]] = []
-    if "mixed" in terms:
-        sums = Stored("y", target.share(rank))
-        if grid.beta.parts > 1:
-            share, parts = target.column_share(rank)
-            sums = Stored("sums", share)
-            if reading:
-                stages += [Stage(moving, "mixed", steps) for steps in panel.trade_sums(parts)]
-            else:
-                stages.append(Stage("compute", "mixed", [Clear(Span("sums", 0, share.size))]))
-                returns = panel.trade_sums(parts)
-        rounds += panel.mixed(sums)
-    first_same_spin = len(rounds)
-    if "alpha" in terms and not packed:
-        rounds += panel.same_spin("alpha")
-    if "beta" in terms:
-        in_place = grid.beta.parts == 1 and not packed
-        rounds += [panel.beta_in_place()] if in_place else panel.same_spin("beta")
-
-    # A round's results, and a share of the sums, leave once the next round's kernels have started.
-    waiting: Schedule = []
-    for number, (term, fetch, work, give) in enumerate(rounds):
-        stages += [Stage(moving, term, fetch), Stage("compute", term, work), *waiting]
-        waiting = [Stage(moving, term, give)]
-        if grid.size == 1:  # there is one window
-            stages.append(waiting.pop())
-        if number >= first_same_spin:
-            due = -(-len(returns) // (len(rounds) - number))
-            stages += [Stage(moving, "mixed", returns.pop(0)) for _ in range(due)]
-    return tidied([*stages, *waiting, *(Stage(moving, "mixed", steps) for steps in returns)])
+    grid, packed = source.grid, source.pattern.sign is not None
+    node_of = node_numbers(nodes or [range(grid.size)])
+    panel = _Panel(source, target, Peers(grid, rank, node_of, packed=packed), reading)
+    opening: Schedule = []
+    closing: Schedule = []
+    mixed: list[Round] = []
+    if "mixed" in terms and grid.beta.parts == 1:
+        mixed += panel.mixed(Stored("y", target.share(rank)))
+    elif "mixed" in terms:
+        sums = Sums(target, rank, node_of)
+        mixed += panel.mixed(sums.stored)
+        if reading:
+            opening += sums.filled_from_y()
+        else:
+            opening.append(Stage("compute", "mixed", [Clear(sums.stored.span)]))
+            closing += sums.going_home((ROWS_IN, LINES_OUT), panel.slab)
+    same_spin = list(panel.same_spin("alpha")) if "alpha" in terms and not packed else []
+    if "beta" in terms and grid.beta.parts == 1 and not packed:
+        opening.append(Stage("compute", "beta", panel.beta_in_place()))
+    elif "beta" in terms:
+        same_spin += panel.same_spin("beta")
+    if grid.size == 1:
+        return tidied(pipeline.in_turn(mixed + same_spin) + opening)
+    rounds = pipeline.interleaved(mixed, same_spin, sums=bool(closing))
+    return tidied(pipeline.overlapped(rounds, opening, closing))

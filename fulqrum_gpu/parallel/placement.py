@@ -1,6 +1,5 @@
 """Which node, cores and GPU each rank has."""
 
-import ctypes
 import importlib.util
 import os
 import socket
@@ -13,6 +12,7 @@ from fulqrum_gpu.config import GpuConfig
 from fulqrum_gpu.devices.base import Device
 from fulqrum_gpu.devices.cpu import CpuDevice
 from fulqrum_gpu.devices.cuda import CudaDevice
+from fulqrum_gpu.devices.cuda_driver import cuda_major, driver_version
 from fulqrum_gpu.log import log
 from fulqrum_gpu.model.memory import HostShare, prepare_for_limits
 from fulqrum_gpu.parallel.team import Team
@@ -38,15 +38,15 @@ class Placement:
     nodes: list[list[int]]
     host: HostShare
 
+    @property
+    def is_mig(self) -> bool:
+        """Whether the GPU is an instance, which is a part of a card."""
+        return self.device.name == "gpu" and (_mig_mask() != "" or "MIG" in self.device.description)
 
-def driver_version() -> int | None:
-    """The CUDA version that the NVIDIA driver supports, as 1000 major + 10 minor."""
-    try:
-        version = ctypes.c_int()
-        failed = ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
-    except OSError:
-        return None
-    return None if failed else version.value
+
+def _mig_mask() -> str:
+    mask = os.environ.get("CUDA_VISIBLE_DEVICES", "")
+    return mask if mask.startswith("MIG") else ""
 
 
 def visible_cards() -> tuple[tuple[str, ...], str | None]:
@@ -60,13 +60,12 @@ def visible_cards() -> tuple[tuple[str, ...], str | None]:
         import cupy
     except ImportError as error:
         cause = "not installed" if error.name == "cupy" else f"broken ({str(error).strip()})"
-        return (), f"CuPy is {cause}; install the cuda{min(driver // 1000, 13)} extra"
+        return (), f"CuPy is {cause}; install the cuda{cuda_major(driver)} extra"
     try:
         count = cupy.cuda.runtime.getDeviceCount()
     except RuntimeError as error:
         return (), f"CUDA finds no usable GPU ({error})"
-    mask = os.environ.get("CUDA_VISIBLE_DEVICES", "")
-    instance = mask if mask.startswith("MIG") else ""  # instances share their card's address
+    instance = _mig_mask()  # instances share their card's address
     cards = tuple(cupy.cuda.Device(gpu).pci_bus_id + instance for gpu in range(count))
     return cards, None if cards else "CUDA finds no GPU"
 

@@ -1,7 +1,5 @@
 """A schedule made ready to run, with its tables on the device."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from fulqrum_gpu.devices.base import Device, table_bytes
@@ -12,8 +10,9 @@ from fulqrum_gpu.parallel.schedule import (
     Rectangle,
     Schedule,
     Swap,
+    awaited,
     buffer_sizes,
-    read_and_written,
+    peers_of,
     steps_of,
     traffic,
 )
@@ -59,13 +58,6 @@ def moves_table(rectangles: list[Rectangle], square: int = SQUARE) -> Moves:
     return Moves(table, factors, squares)
 
 
-class Touched(NamedTuple):
-    """The buffers of a stage."""
-
-    read: set[str]
-    written: set[str]
-
-
 class Program:
     """All that the executor needs to run a schedule again and again."""
 
@@ -73,10 +65,8 @@ class Program:
         self.schedule = schedule
         self.buffer_sizes = buffer_sizes(schedule)
         self.traffic = traffic(schedule)
-        self.touched: list[Touched] = []
-        for stage in schedule:
-            read, written = zip(*map(read_and_written, stage.steps), strict=True)
-            self.touched.append(Touched(set(read) - {None}, set(written) - {None}))
+        self.awaited = awaited(schedule)
+        self.peers = [*map(peers_of, schedule)]
         self.longest_message = 0
         self.rows: dict[Share, Rows] = {}
         self.moves: dict[int, Moves] = {}  # by the id of their step

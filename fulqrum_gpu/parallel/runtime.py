@@ -10,12 +10,13 @@ from fulqrum_gpu import interrupts
 from fulqrum_gpu.devices.base import DOUBLE
 from fulqrum_gpu.devices.short import Short
 from fulqrum_gpu.parallel.algebra import Algebra
+from fulqrum_gpu.parallel.backends import open_transport
 from fulqrum_gpu.parallel.executor import Executor
 from fulqrum_gpu.parallel.local import LocalComm
 from fulqrum_gpu.parallel.options import Keywords, check_options
 from fulqrum_gpu.parallel.placement import nodes_of, place
 from fulqrum_gpu.parallel.team import Team
-from fulqrum_gpu.parallel.transports import TRANSPORTS, InProcess, choose_transport
+from fulqrum_gpu.parallel.transports import InProcess
 from fulqrum_gpu.parallel.world import world
 from fulqrum_gpu.tables.workers import limiting_blas
 
@@ -55,17 +56,21 @@ class Runtime:
                 undo.callback(placed.workers.close)
                 self.device = placed.device
                 self.workers = placed.workers
-                self.backend, self._why_backend = choose_transport(
-                    options.config.backend, team, self.device, placed.card
-                )
             with self.seconds.timing("transport"), team.together(), self.device.activate():
-                self._transport = TRANSPORTS[self.backend](team, self.device)
-                undo.callback(self._transport.close)
+                self.transport, self._why_backend = open_transport(
+                    options.config.backend, team, placed
+                )
+                undo.callback(self.transport.close)
             undo.pop_all()
-        self.executor = Executor(team, self.device, self._transport)
+        self.executor = Executor(team, self.device, self.transport)
         self.algebra = Algebra(team, self.device)
         #: The free bytes of the rank with the least, when they were last measured.
         self.least_free = 0
+
+    @property
+    def backend(self) -> str:
+        """The transport's name."""
+        return self.transport.name
 
     @property
     def nodes(self) -> Sequence[Sequence[int]]:
@@ -107,9 +112,8 @@ class Runtime:
         single.team = Team(single.comm)
         single.options = replace(self.options, process_grid=None)
         single.placement = replace(self.placement, nodes=[[0]])
-        single.backend, single._why_backend = InProcess.name, "one rank"
-        single._transport = InProcess(single.team, self.device)
-        single.executor = Executor(single.team, self.device, single._transport)
+        single.transport, single._why_backend = InProcess(single.team, self.device), "one rank"
+        single.executor = Executor(single.team, self.device, single.transport)
         single.algebra = Algebra(single.team, self.device)
         try:
             yield single
@@ -176,6 +180,6 @@ class Runtime:
                 self.device.spare_bytes = 0
                 self.release()
                 with self.device.activate():
-                    self._transport.close()
+                    self.transport.close()
             self.workers.close()
             self.team.close()

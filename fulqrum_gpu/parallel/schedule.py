@@ -2,7 +2,8 @@
 
 Buffer "x" is the rank's share of the input and "y" its share of the output; the others are the
 exchange's own. Stages are listed in the order in which the host starts them. Each runs on one lane,
-and the executor orders those that touch the same buffer.
+and waits for those of the other lane that touch the same buffers. The exchange lane has only swaps,
+and those of one stage travel together.
 """
 
 from collections.abc import Iterator
@@ -111,11 +112,17 @@ class Clear(NamedTuple):
 
 
 class Copy(NamedTuple):
-    """target = source, or target += source."""
+    """target = source."""
 
     source: Span
     target: Span
-    add: bool
+
+
+class Add(NamedTuple):
+    """target += each of the spans of its size, of which `source` is a whole number."""
+
+    source: Span
+    target: Span
 
 
 class Swap(NamedTuple):
@@ -127,12 +134,12 @@ class Swap(NamedTuple):
     target: Span
 
 
-Step = Mixed | SameSpin | Visit | Move | Clear | Copy | Swap
+Step = Mixed | SameSpin | Visit | Move | Clear | Copy | Add | Swap
 NOTHING = Span("x", 0, 0)
 
 
 class Stage(NamedTuple):
-    """Steps that follow one another on one lane, for the sake of one term or of all."""
+    """Steps that follow one another on one lane, for the sake of one term or of the exchange."""
 
     lane: Lane
     term: Term | None
@@ -148,11 +155,11 @@ def steps_of(schedule: Schedule) -> Iterator[Step]:
 
 
 def tidied(schedule: Schedule) -> Schedule:
-    """Without steps that do nothing, and with neighbouring stages of one kind joined."""
+    """Without steps that do nothing, and with neighbouring stages of one term joined."""
     stages: Schedule = []
     for lane, term, steps in schedule:
         steps = [step for step in steps if _has_work(step)]
-        if stages and lane == "compute" and (stages[-1].lane, stages[-1].term) == (lane, term):
+        if stages and term is not None and stages[-1].term == term:
             stages[-1].steps.extend(steps)
         elif steps:
             stages.append(Stage(lane, term, steps))
@@ -167,10 +174,12 @@ def _has_work(step: Step) -> bool:
             return True
         case Swap():
             return step.source.size + step.target.size > 0
+        case Add():
+            return step.source.size > 0
     return step.target.size > 0
 
 
-def read_and_written(step: Step) -> tuple[str | None, str | None]:
+def _read_and_written(step: Step) -> tuple[str | None, str | None]:
     """The buffer that a step reads, and the one that it writes."""
     match step:
         case Move():
@@ -181,6 +190,29 @@ def read_and_written(step: Step) -> tuple[str | None, str | None]:
             source, target = step.source, step.target
             return source.buffer if source.size else None, target.buffer if target.size else None
     return step.source.buffer, step.target.buffer
+
+
+def awaited(schedule: Schedule) -> list[int | None]:
+    """For each stage, the last one of the other lane that must be done before it starts."""
+    # The stages in which each lane last wrote and last used each buffer.
+    written: dict[tuple[Lane, str], int] = {}
+    used: dict[tuple[Lane, str], int] = {}
+    found = []
+    for number, (lane, _, steps) in enumerate(schedule):
+        other: Lane = "compute" if lane == "exchange" else "exchange"
+        reads, writes = zip(*map(_read_and_written, steps), strict=True)
+        conflicts = [written.get((other, buffer), -1) for buffer in reads]
+        conflicts += [used.get((other, buffer), -1) for buffer in writes]
+        found.append(max(conflicts) if max(conflicts) >= 0 else None)
+        used.update({(lane, buffer): number for buffer in filter(None, reads + writes)})
+        written.update({(lane, buffer): number for buffer in filter(None, writes)})
+    return found
+
+
+def peers_of(stage: Stage) -> set[int]:
+    """The ranks that it sends to or receives from."""
+    swaps = [step for step in stage.steps if isinstance(step, Swap)]
+    return {s.to for s in swaps if s.source.size} | {s.origin for s in swaps if s.target.size}
 
 
 def buffer_sizes(schedule: Schedule) -> dict[str, int]:

@@ -229,8 +229,8 @@ class Team:
         if isinstance(self.comm, LocalComm):
             self.comm.Allreduce(values, total)
         else:
-            self.patience.complete(self.comm.Ireduce(values, None if self.rank else total))
-            self.patience.complete(self.comm.Ibcast(total))
+            self.patience.until(self.comm.Ireduce(values, None if self.rank else total).Test)
+            self.patience.until(self.comm.Ibcast(total).Test)
         self.patience.met = self._depth > 0
         return total
 

@@ -4,8 +4,8 @@ from collections.abc import Collection, Sequence
 
 from fulqrum_gpu.parallel.schedule import (
     NOTHING,
+    Add,
     Clear,
-    Copy,
     Schedule,
     Span,
     Stage,
@@ -51,7 +51,7 @@ def visits_schedule(
         to, origin = (rank + turn) % ranks, (rank - turn) % ranks
         returned = span("returned", rank, origin)
         swap = Swap(to, span(f"sums {turn % 2}", to, to), origin, returned)
-        added = Copy(returned, span("y", rank, origin), add=True)
+        added = Add(returned, span("y", rank, origin))
         stages = [Stage("exchange", None, [swap]), Stage("compute", None, [added])]
         return stages if returning and turn else []
 

@@ -59,15 +59,11 @@ class Patience:
         """The limit at this moment."""
         return self._timeout or (DEFAULT_TIMEOUT if self.met else math.inf)
 
-    def complete(self, *requests: MPI.Request, peers: Collection[int] = ()) -> None:
-        """Of a transfer with `peers`, or without any of a collective. Each has the whole time."""
-        for request in requests:
-            self.until(request.Test, peers)
-
     def until(self, done: Callable[[], bool], peers: Collection[int] = ()) -> None:
         """Poll, and give the core away meanwhile, since ranks may outnumber cores.
 
-        When the time is up it ends the job, or among threads raises TimeoutError.
+        That is for a transfer with `peers`, or without any for a collective. When the time is up it
+        ends the job, or among threads raises TimeoutError.
         """
         began = looked = time.monotonic()
         while not done():
@@ -83,15 +79,20 @@ class Patience:
                     self._listen(self._comm)
 
     @contextmanager
-    def blocked(self, what: str) -> Iterator[None]:
+    def blocked(self, what: str, peers: Collection[int] = ()) -> Iterator[None]:
         """For calls that wait inside a library. A thread ends the job if they do not return."""
         comm, seconds = self._comm, self.seconds
         if comm is None or seconds == math.inf:
             yield
             return
-        cause = f"rank {comm.rank} was held for {seconds:g} s in {what}, by a rank that has hung"
+
+        def end() -> NoReturn:
+            where = f"{what} with {ranks_text(peers)}" if peers else what
+            cause = f"rank {comm.rank} made no progress for {seconds:g} s in {where}"
+            end_job(comm, f"{cause}: another rank has hung. {_REMEDY}")
+
         # Ranks that poll come first, since they can tell which one it is.
-        call = _Call(seconds + 3 * _ROLL_SECONDS, lambda: end_job(comm, f"{cause}. {_REMEDY}"))
+        call = _Call(seconds + 3 * _ROLL_SECONDS, end)
         _overseen().add(call)
         try:
             yield

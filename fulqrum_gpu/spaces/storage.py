@@ -11,7 +11,7 @@ from fulqrum_gpu.devices.base import DOUBLE, Array
 from fulqrum_gpu.formats.chunks import AnyChunk, Chunk
 from fulqrum_gpu.parallel.distribution import Distribution, Pattern, Sign
 from fulqrum_gpu.parallel.program import Program
-from fulqrum_gpu.parallel.schedule import Term
+from fulqrum_gpu.parallel.schedule import Schedule, Term
 from fulqrum_gpu.parallel.windows import Factors
 from fulqrum_gpu.spaces.addresses import Addresses, add_chunks, locate_all, share_addresses
 from fulqrum_gpu.spaces.subspace import Strings
@@ -83,11 +83,15 @@ class Storage:
         schedule = self.tiling.layout.schedule(
             self.distribution, target.distribution, self.runtime.team.rank, terms, reading
         )
-        square = self.runtime.short.vectors.square if self.short else SQUARE
-        program = Program(schedule, self.runtime.device, square)
+        program = self.ready(schedule)
         if target is self:
             self._programs[terms, reading] = program
         return program
+
+    def ready(self, schedule: Schedule) -> Program:
+        """A schedule with the tables that move numbers of this type."""
+        square = self.runtime.short.vectors.square if self.short else SQUARE
+        return Program(schedule, self.runtime.device, square)
 
     @cached_property
     def _addresses(self) -> Addresses:

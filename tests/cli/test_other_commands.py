@@ -6,6 +6,7 @@ import json
 import pytest
 
 from fulqrum_gpu.cli import doctor
+from fulqrum_gpu.devices import cuda_driver
 
 
 def test_bench_counts_the_useful_work(command, device):
@@ -105,6 +106,7 @@ def test_doctor_names_a_launcher_that_does_not_match(command, monkeypatch):
 
 def test_doctor_says_how_to_mend_a_cupy_for_another_driver(command, monkeypatch):
     monkeypatch.setattr(doctor, "driver_version", lambda: 12040)
+    monkeypatch.setattr(cuda_driver, "capabilities", lambda: [80])
     monkeypatch.setattr(doctor, "_cupy_builds", lambda: ["cupy-cuda13x"])
     status, stdout, _ = command("doctor")
     assert status == 1 and "pip uninstall cupy-cuda13x" in stdout and ".[cuda12]" in stdout

@@ -10,12 +10,12 @@ from reference import hubbard_ring, molecule_like, random_problem, solved, symme
 from fulqrum_gpu import GpuConfig, TileGPUResidentHamiltonian, distributed_primme_eigsh
 from fulqrum_gpu.eigen.primme import primme_status
 from fulqrum_gpu.methods import pspace
-from fulqrum_gpu.parallel import executor
+from fulqrum_gpu.parallel import transports
 from fulqrum_gpu.parallel.grid import grid_shapes
 
 comm, (device, backend) = MPI.COMM_WORLD, sys.argv[1:]
 options = {"device": device, "comm_backend": backend, "intra_node_size": 3}
-executor.MESSAGE, pspace.SIZE = 150, 40  # several pieces a message, and a real iteration
+transports.PIECE, pspace.SIZE = 1200, 40  # several pieces a message, and a real iteration
 
 wide = random_problem(0, 7, (3, 4), (29, 23), "unrestricted")
 narrow = random_problem(1, 6, (2, 3), (3, 2), "fourfold")  # leaves blocks empty

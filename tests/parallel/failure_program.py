@@ -14,7 +14,6 @@ from fulqrum_gpu.eigen.primme import primme_status
 from fulqrum_gpu.methods import pspace
 from fulqrum_gpu.operators import density
 from fulqrum_gpu.operators.terms import HamiltonianTerms
-from fulqrum_gpu.parallel.executor import Executor
 
 comm, (device, backend, fault) = MPI.COMM_WORLD, sys.argv[1:]
 odd = comm.rank == 1
@@ -78,7 +77,7 @@ if fault == "shared":
 if odd and fault == "script":
     explode()
 if odd and fault == "transport":
-    Executor._swap = explode
+    type(op._runtime.transport).trade = explode
 if odd and fault == "killed":
     HamiltonianTerms.mixed = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 op.matvec_local(x)

@@ -10,11 +10,11 @@ from second_order import assert_exact
 from fulqrum_gpu import pt2
 from fulqrum_gpu.eigen.primme import primme_status
 from fulqrum_gpu.methods import pspace
-from fulqrum_gpu.parallel import executor
+from fulqrum_gpu.parallel import transports
 
 comm, (device, backend) = MPI.COMM_WORLD, sys.argv[1:]
 options = {"device": device, "comm_backend": backend}
-executor.MESSAGE, pspace.SIZE = 25, 40  # several pieces a message, and a real iteration
+transports.PIECE, pspace.SIZE = 200, 40  # several pieces a message, and a real iteration
 solvers = ["davidson"] + ["primme"] * (primme_status(gpu=False) is None)
 warnings.filterwarnings("ignore", "PT2 of root")
 
