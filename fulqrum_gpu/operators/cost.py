@@ -22,6 +22,7 @@ _COLUMN_WORK = 60
 _ROW_WORK = 16
 _ELEMENT_WORK = 3.0
 _LABEL_WORK = 100  # to load a label's integrals, which each rank along alpha does anew
+_WINDOW_MOVES = 2.5  # for each element of a same-spin window, beside those of its messages
 _STAGING_SLACK = 1.15  # a triangle travels in rectangles that overhang it
 
 
@@ -150,6 +151,13 @@ class Cost:
     def received(self) -> Traffic:
         """Both together."""
         return Traffic.plus(*self.traffic)
+
+    def moved(self) -> np.ndarray:
+        """About the elements that a rank packs, unpacks or adds in one product."""
+        if self.layout.exchange != "panel":
+            return np.zeros(self.layout.grid.size)
+        terms = 2 if self.pattern.sign is None and self.layout.grid.beta.parts > 1 else 1
+        return self.received().total + terms * _WINDOW_MOVES * self._shares[1]
 
     def _buffers(self) -> tuple[np.ndarray, np.ndarray]:
         """The elements of the exchange's buffers, and of the windows."""

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from fulqrum_gpu.parallel.distribution import Pattern
 from fulqrum_gpu.parallel.grid import Grid, cut_by_work, grid_shapes, seatings
 from fulqrum_gpu.parallel.layout import Layout
 from fulqrum_gpu.parallel.options import Options
+from fulqrum_gpu.parallel.panel import slabs
 from fulqrum_gpu.parallel.runtime import Runtime
 from fulqrum_gpu.parallel.team import Team
 from fulqrum_gpu.spaces.subspace import Subspace
@@ -25,16 +27,22 @@ from fulqrum_gpu.spaces.tiling import Forecast, Tiling
 from fulqrum_gpu.tables.graph import TILE
 from fulqrum_gpu.tables.workers import TASKS
 
-# Receiving one element inside a node and from another, in units of counted work: about a kernel's
-# rate over a link's.
-_TRAFFIC_WORK = {
-    "nccl": (1e3, 6e3),
-    "cuda_mpi": (2e3, 6e3),
-    "inproc": (2e3, 6e3),
-    "host_mpi": (2e4, 4e4),
-    "cpu": (1e2, 8e2),
+
+class _Prices(NamedTuple):
+    """Of one element, in units of counted work, of which an H200 does 5e13 a second."""
+
+    moved: float  # within the device
+    inside: float  # received from the same node
+    between: float
+
+
+_PRICES = {
+    "nccl": _Prices(270, 2e3, 1e4),  # 200 and 40 GB/s
+    "cuda_mpi": _Prices(270, 3e3, 1e4),
+    "inproc": _Prices(270, 3e3, 1e4),
+    "host_mpi": _Prices(270, 4e4, 8e4),
+    "cpu": _Prices(30, 1e2, 8e2),
 }
-_UNHIDDEN = 0.3  # of traffic that overlaps: its packing, and the first round's wait
 _RING_PADDING = 0.18  # tables cut by source share pad this much more for each doubling of ranks
 _MOST_RANKS = 1 << 16
 _QUICK_STRINGS = 50_000  # beyond this, a job that clearly cannot fit is refused without its links
@@ -171,15 +179,20 @@ class Need:
 
 def _time(cost: Cost, machine: Machine) -> float:
     """The slowest rank's work, and the traffic that it cannot hide."""
-    layout, work = cost.layout, float(cost.work().max())
-    inside, between = _TRAFFIC_WORK[machine.link]
-    early, late = (float((inside * t.inside + between * t.between).max()) for t in cost.traffic)
+    layout, (moved, inside, between) = cost.layout, _PRICES[machine.link]
+    work = float((cost.work() + moved * cost.moved()).max())
+    early, late = (  # a buffer takes no more until it has been unpacked
+        float((inside * t.inside + between * t.between + moved * t.total).max())
+        for t in cost.traffic
+    )
     if layout.exchange != "panel":
         work *= 1 + _RING_PADDING * math.log2(machine.ranks)
-    if not layout.double_buffer and layout.exchange == "ring":
-        return work + (1 + _UNHIDDEN) * early
-    hidden = (1 - _UNHIDDEN) * min(work, early) if machine.on_gpu else 0.0
-    return work + early + late - hidden
+    if layout.exchange == "ring" and not layout.double_buffer:
+        return work + 2 * early
+    # Of the two lanes the slower sets the pace, and the other adds one round.
+    rounds = slabs(cost.pattern, layout.grid)[0] if layout.exchange == "panel" else machine.ranks
+    rounds = max(rounds, 2) if machine.on_gpu else 1
+    return max(work, early) + min(work, early) / rounds + late
 
 
 def choose_layout(demand: Demand, machine: Machine) -> tuple[Cost, str]:

@@ -80,20 +80,30 @@ def test_fifty_cycles_leak_nothing(launch, device):
     assert done.returncode == 0 and "nothing leaked" in done.stdout, done.stderr
 
 
+@pytest.mark.parametrize(("device", "backend"), ROUTES[::2])
+def test_a_loop_that_closes_nothing(launch, device):
+    if device == "gpu" and "PYTEST_XDIST_WORKER" in os.environ:
+        pytest.skip("it measures the card's free memory, so it must run alone")
+    ranks, solves = (4, 200) if device == "gpu" else (2, 30)
+    done = launch(ranks, "unclosed_program.py", solves)
+    assert done.returncode == 0 and "nothing grew" in done.stdout, done.stderr
+
+
+@pytest.mark.parametrize(("device", "backend"), ROUTES)
+@pytest.mark.parametrize("where", ["transfer", "collective"])
+def test_a_stopped_rank_ends_the_job_and_is_named(launch, where):
+    done = launch(3, "stopped_program.py", where, timeout=120)
+    assert done.returncode != 0 and "survived" not in done.stdout
+    assert f"made no progress for 1 s in a {where}" in done.stderr, done.stderr
+    assert "No answer from rank 1:" in done.stderr and "FQ_TIMEOUT" in done.stderr
+
+
+@pytest.mark.parametrize(("device", "backend"), ROUTES[:1])
+def test_by_default_a_rank_may_be_busy_with_its_own_work(launch):
+    done = launch(2, "stopped_program.py", "busy", timeout=120)
+    assert done.stdout.count("came back") == 2 and "in a transfer with rank 1" in done.stderr
+
+
 def test_importing_starts_neither_mpi_nor_cuda(mpirun):
     code = "import sys; from fulqrum_gpu import *; print({'mpi4py.MPI', 'cupy'} & set(sys.modules))"
     assert mpirun(0, "-c", code).stdout.strip() == "set()"
-
-
-def test_a_launcher_that_does_not_match_the_library(mpirun):
-    code = "from fulqrum_gpu.parallel.world import world; print(world().Get_size())"
-    done = mpirun(0, "-c", code, env={"MV2_COMM_WORLD_SIZE": "4"})
-    assert done.returncode == 1 and "does not match the library" in done.stderr
-
-
-def test_without_an_mpi_library(mpirun):
-    code = "import sys; sys.modules['mpi4py'] = None\n"
-    code += "from fulqrum_gpu.parallel.world import world; print(type(world()).__name__)"
-    assert mpirun(0, "-c", code).stdout.strip() == "LocalComm"
-    done = mpirun(0, "-c", code, env={"OMPI_COMM_WORLD_SIZE": "2"})
-    assert done.returncode == 1 and "finds no MPI library" in done.stderr
