@@ -6,7 +6,6 @@ from functools import partial
 from typing import cast
 
 import numpy as np
-from qiskit_addon_sqd.fermion import SCIResult, SCIState
 
 from fulqrum_gpu.api.result import Result
 from fulqrum_gpu.api.solve import warn_of_misses
@@ -14,6 +13,7 @@ from fulqrum_gpu.interop.batch import Batch
 from fulqrum_gpu.interop.integrals import checked_integrals, forget_integrals
 from fulqrum_gpu.interop.jax_memory import stop_jax_preallocation
 from fulqrum_gpu.interop.ranks import of_first_rank
+from fulqrum_gpu.interop.sqd_import import explaining_missing_mpi
 from fulqrum_gpu.interop.warm import keep, recall
 from fulqrum_gpu.methods.settings import Settings
 from fulqrum_gpu.model.checks import require_count, require_number
@@ -23,6 +23,9 @@ from fulqrum_gpu.parallel.lasting import free_runtime, lasting_runtime
 from fulqrum_gpu.parallel.options import Keywords
 from fulqrum_gpu.parallel.team import Communicator
 from fulqrum_gpu.spaces.subspace import Strings
+
+with explaining_missing_mpi():
+    from qiskit_addon_sqd.fermion import SCIResult, SCIState
 
 stop_jax_preallocation()
 
