@@ -3,19 +3,29 @@
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=4
 #SBATCH --gpus-per-node=4
+#SBATCH --gpu-bind=none
 #SBATCH --cpus-per-task=8
 #SBATCH --time=04:00:00
 #SBATCH --signal=USR1@300
 #
-# sbatch examples/solve.slurm FCIDUMP STRINGS, from a checkout on a shared file system.
-# One rank runs for each GPU. Five minutes before the time limit, SIGUSR1 makes the ranks write a
-# checkpoint. Submitting the job again resumes from it, on any number of nodes.
+# sbatch examples/solve.slurm FCIDUMP STRINGS [FLAGS OF SOLVE], from a checkout on a shared file
+# system. One rank runs for each GPU. It must see all of its node's GPUs, or NCCL cannot reach its
+# peers: hence --gpu-bind=none, which also undoes the binding of --gpus-per-task. Slurm 22.05 then
+# sets no CUDA_VISIBLE_DEVICES, so take all GPUs of a node unless the site hides other jobs' GPUs.
+#
+# Five minutes before the time limit, SIGUSR1 makes the ranks write a checkpoint. It is sent once,
+# and lost if the solve has not begun. Submitting the job again resumes, on any number of nodes.
 set -euo pipefail
 
 # Load the cluster's own MPI here, for example: module load openmpi
 source .venv/bin/activate
 
-# Without --kill-on-bad-exit, srun leaves the other ranks waiting for one that has died.
-srun --kill-on-bad-exit=1 fulqrum-gpu doctor
-srun --kill-on-bad-exit=1 --cpus-per-task="$SLURM_CPUS_PER_TASK" fulqrum-gpu solve \
-    --fcidump "$1" --alpha-dets "$2" --checkpoint checkpoint --rdm 2 --out result.npz
+launch=(
+    srun
+    --mpi=pmix # for Open MPI; MPICH takes pmi2, and `srun --mpi=list` shows what there is
+    --kill-on-bad-exit=1 # or the other ranks are left waiting for one that has died
+    --cpus-per-task="$SLURM_CPUS_PER_TASK" # not every srun inherits it
+)
+"${launch[@]}" fulqrum-gpu doctor
+"${launch[@]}" fulqrum-gpu solve --fcidump "$1" --alpha-dets "$2" \
+    --checkpoint checkpoint --rdm 2 --out result.npz "${@:3}"
