@@ -57,7 +57,7 @@ def look_below(
         precondition(residual, work, level)
         algebra.remove(roots, work)
         squares.append(algebra.dot(residual, work))
-        if squares[-1] <= depth**2 * squares[0]:
+        if squares[-1] <= depth * depth * squares[0]:
             return Outcome(None, True)
         if not may_make(len(squares)):
             return Outcome(None, False)

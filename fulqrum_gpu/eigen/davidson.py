@@ -2,6 +2,8 @@
 
 Roots are improved in turn, the lowest unconverged one first. A restart keeps the lowest Ritz
 vectors and the current root's previous one. The method also stops when no new direction is left.
+
+Rank 0 alone calls LAPACK: on another processor it may give other signs, or turn degenerate vectors.
 """
 
 import numpy as np
@@ -61,15 +63,17 @@ class _Basis:
         return False
 
     def ritz(self) -> tuple[np.ndarray, np.ndarray]:
-        return np.linalg.eigh(self.projection[: self.size, : self.size])
+        projection = self.projection[: self.size, : self.size]
+        return self._algebra.team.decided(lambda: np.linalg.eigh(projection))
 
     def residual(self, value: float, weights: np.ndarray) -> float:
         """Form a Ritz pair's residual in the spare vector, and give its norm."""
         m = self.size
         return self._algebra.residual(weights, value, self.v[:m], self.w[:m], self.spare)
 
-    def rotate(self, columns: np.ndarray) -> None:
-        """Keep only the orthonormal combinations `columns`."""
+    def restart(self, spanning: np.ndarray) -> None:
+        """Keep only the span of these combinations."""
+        columns = self._algebra.team.decided(lambda: np.linalg.qr(spanning)[0])
         m, kept = columns.shape
         for vectors in (self.v, self.w):
             self._algebra.combine(columns.T, vectors[:m], vectors[:kept])
@@ -102,7 +106,7 @@ def _iterate(problem: Eigenproblem, basis: _Basis, goal: Goal) -> Ritz:
         values, ritz = basis.ritz()
         if basis.size == room:
             kept = ritz[:, : nroots + (room - nroots) // 3]
-            basis.rotate(np.linalg.qr(np.column_stack([kept, np.append(previous, 0.0)]))[0])
+            basis.restart(np.column_stack([kept, np.append(previous, 0.0)]))
             values, ritz = basis.ritz()
         # A root that rounding keeps from its tolerance waits until the others have come as far.
         for aim in sorted({tol, max(tol, _ROUNDING * np.abs(values).max())}, reverse=True):

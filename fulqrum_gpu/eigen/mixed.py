@@ -12,6 +12,7 @@ import numpy as np
 
 from fulqrum_gpu.eigen.problem import CheapProblem, Eigenproblem, Goal, Ritz, Start
 from fulqrum_gpu.eigen.short_basis import ShortBasis
+from fulqrum_gpu.parallel.algebra import plain_norm
 from fulqrum_gpu.parallel.short_algebra import LARGEST
 
 _AIM = 0.97  # of the tolerance, since a short residual's norm has three digits
@@ -74,7 +75,7 @@ class _Rounds:
             ritz = Ritz(values, basis.roots, norms, basis.matvecs, converged, exact=True)
             if self._stopped or self._report(values) or converged or self._spent():
                 return ritz
-            size = float(np.linalg.norm(norms))
+            size = float(plain_norm(norms))
             idle, best = (0, size) if size < best / 2 else (idle + 1, best)
             if idle >= _IDLE_ROUNDS:
                 return replace(ritz, gave_up=f"the residual stayed at {norms.max():.1e}")
@@ -103,7 +104,7 @@ class _Rounds:
     def _aim(self, moved: float) -> float:
         """The residual below which more steps gain nothing, after corrections of this norm."""
         tol, noise = _AIM * self._goal.tol, self._expected_noise() * moved
-        return max(noise, tol * np.sqrt(max(0.5, 1 - min(1.0, noise / tol) ** 2)))
+        return max(noise, tol * np.sqrt(max(0.5, 1 - np.square(min(1.0, noise / tol)))))
 
     def _improve(self, least_move: float) -> np.ndarray:
         """One round. Gives the norm of each root's correction, and at least `least_move`."""
@@ -117,7 +118,7 @@ class _Rounds:
             if basis.size == basis.room:
                 previous = basis.restart(np.column_stack([ritz[:, : k + extra], previous]))[:, -1]
                 values, ritz = basis.ritz()
-            moved = np.maximum(np.linalg.norm(ritz[k:, :k], axis=0), least_move)
+            moved = np.maximum(plain_norm(ritz[k:, :k]), least_move)
             stored_norm = self._next_residual(values, ritz, moved)
             if stored_norm is None:
                 break

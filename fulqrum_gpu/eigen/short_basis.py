@@ -7,18 +7,30 @@ With X the roots and V the corrections, all orthonormal, and B = factor (A - shi
 
 R is as small as the residual, so rounding it costs only a share of that. The error of a Ritz pair's
 residual is therefore in proportion to the corrections in it, and vanishes with them.
+
+Rank 0 alone calls LAPACK. All ranks use P and the norms, so those never pass through BLAS.
 """
 
 import numpy as np
 
 from fulqrum_gpu.devices.base import DOUBLE, Array
 from fulqrum_gpu.eigen.problem import CheapProblem, Eigenproblem
+from fulqrum_gpu.parallel.algebra import plain_norm, plain_product
 from fulqrum_gpu.parallel.short_algebra import LARGEST
 
 # A vector that shrinks more than this would magnify the basis's rounding errors from step to step,
 # and is orthogonalised again.
 _KEPT_NORM = 0.7
 _STRAY = 0.1  # the share of a residual that may lie within the basis
+
+
+def _orthonormalising(overlaps: np.ndarray) -> tuple[np.ndarray, float]:
+    """The weights that make vectors with these overlaps orthonormal, and their condition number."""
+    try:
+        triangle = np.linalg.cholesky(overlaps)
+    except np.linalg.LinAlgError:
+        raise RuntimeError("the starting vectors are linearly dependent") from None
+    return np.linalg.inv(triangle), float(np.linalg.cond(triangle))
 
 
 class ShortBasis:
@@ -32,6 +44,7 @@ class ShortBasis:
         self._problem = problem
         self._cheap = cheap
         self._algebra = cheap.algebra
+        self._team = problem.algebra.team
         self.roots = roots
         self.count = self.size = len(roots)
         self.room = room
@@ -50,7 +63,8 @@ class ShortBasis:
 
     def ritz(self) -> tuple[np.ndarray, np.ndarray]:
         """The eigenvalues of B within the basis, and their weights in columns."""
-        return np.linalg.eigh(self.projection[: self.size, : self.size])
+        projection = self.projection[: self.size, : self.size]
+        return self._team.decided(lambda: np.linalg.eigh(projection))
 
     def _of_vectors(self, columns: np.ndarray) -> np.ndarray:
         """The weights on the rows that give these combinations of the vectors."""
@@ -63,7 +77,8 @@ class ShortBasis:
         k, weights = self.count, np.zeros((columns.shape[1], 2 * len(columns)))
         weights[:, 1::2] = columns.T
         weights[:, 1 : 2 * k : 2] *= self.norms[:k]
-        weights[:, 0 : 2 * k : 2] = columns[:k].T @ self.projection[:k, :k]
+        for row, of_roots in zip(weights, columns[:k].T, strict=True):
+            row[0 : 2 * k : 2] = plain_product(of_roots, self.projection[:k, :k])
         return weights
 
     def residual(self, value: float, weights: np.ndarray) -> tuple[float, float]:
@@ -75,14 +90,14 @@ class ShortBasis:
         on_rows = self._of_products(column) - value * self._of_vectors(column)
         norms = np.ones(2 * m)
         norms[2 * self.count + 1 :: 2] = self.norms[self.count : m]
-        gain = LARGEST / (float(np.abs(on_rows[0]) @ norms) or 1.0)
+        gain = LARGEST / (float((np.abs(on_rows[0]) * norms).sum()) or 1.0)
         self._algebra.combine(gain * on_rows, self._rows[: 2 * m], self.spare[None])
         # What lies within the basis is rounding error, which no step can remove.
         *overlaps, square = self._algebra.dots(self.vectors[: m + 1], self.spare)
         if np.square(overlaps).sum() > _STRAY**2 * square:
             weights = np.append(np.negative(overlaps), 1.0)
             self._algebra.combine(weights[None], self.vectors[: m + 1], self.spare[None])
-            square = self._algebra.norm(self.spare) ** 2
+            (square,) = self._algebra.dots(self.spare[None], self.spare)
         norm = float(np.sqrt(square))
         return norm / gain, norm
 
@@ -126,8 +141,9 @@ class ShortBasis:
         weights[0::2], weights[1::2] = self._of_vectors(columns), self._of_products(columns)
         self._algebra.combine(weights, self._rows[: 2 * m], self._rows[2 * k : 2 * size])
         turn = np.column_stack([np.eye(m, k), columns])
-        self.projection[:size, :size] = turn.T @ self.projection[:m, :m] @ turn
-        self.norms[k:size] = np.sqrt(np.square(self.norms[:m]) @ np.square(columns))
+        turned = turn.T @ self.projection[:m, :m] @ columns
+        self.projection[:size, k:size], self.projection[k:size, :size] = turned, turned.T
+        self.norms[k:size] = plain_norm(self.norms[:m, None] * columns)
         self.size = size
 
     def restart(self, columns: np.ndarray) -> np.ndarray:
@@ -136,7 +152,7 @@ class ShortBasis:
         Gives the columns' weights in the new basis.
         """
         k = self.count
-        kept, weights = np.linalg.qr(columns[k:])
+        kept, weights = self._team.decided(lambda: np.linalg.qr(columns[k:]))
         self._keep(np.pad(kept, ((k, 0), (0, 0))))
         return np.vstack([columns[:k], weights])
 
@@ -148,21 +164,18 @@ class ShortBasis:
         k, m, exact = self.count, self.size, self._problem.algebra
         exact.combine(ritz[:k].T, self.roots, self.roots)
         for root, weights in zip(self.roots, ritz[k:].T, strict=True):
-            if norm := float(np.linalg.norm(weights)):
+            if norm := float(plain_norm(weights)):
                 self._algebra.combine(weights[None] / norm, self.vectors[k:m], self.spare[None])
                 self._algebra.widen(norm, self.spare, root)
-        most = self.room - self._lent // 2
-        self._keep(np.linalg.qr(np.column_stack([ritz, others]))[0][:, k:most])
+        most, spanning = self.room - self._lent // 2, np.column_stack([ritz, others])
+        self._keep(self._team.decided(lambda: np.linalg.qr(spanning)[0][:, k:most]))
 
     def _orthonormalise(self) -> None:
         exact = self._problem.algebra
         overlaps = np.array([exact.dots(self.roots, root) for root in self.roots])
-        try:
-            triangle = np.linalg.cholesky(overlaps)
-        except np.linalg.LinAlgError:
-            raise RuntimeError("the starting vectors are linearly dependent") from None
-        exact.combine(np.linalg.inv(triangle), self.roots, self.roots)
-        if np.linalg.cond(triangle) > 2:  # its square has multiplied the rounding errors
+        weights, condition = self._team.decided(lambda: _orthonormalising(overlaps))
+        exact.combine(weights, self.roots, self.roots)
+        if condition > 2:  # its square has multiplied the rounding errors
             self._orthonormalise()
 
     def multiply_exactly(self) -> tuple[np.ndarray, np.ndarray]:
@@ -184,7 +197,7 @@ class ShortBasis:
         self.norms[:k] = cheap.factor * outside
         for i in range(k, self.size):
             self._couple(i)
-        return values, np.hypot(outside, np.linalg.norm(matrix - np.diag(values), axis=1))
+        return values, plain_norm(np.vstack([outside, matrix.T - np.diag(values)]))
 
     def multiply_cheaply(self) -> None:
         """The same for a start that is far from converged, with no FP64 product."""

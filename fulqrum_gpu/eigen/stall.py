@@ -21,7 +21,7 @@ class StallDetector:
         if residual < 0.99 * self._residual:
             self._residual, self._idle = residual, 0
         # A single step of steepest descent would move the value by about r^2 / ||H||.
-        margin = max(100 * ROUNDING * norm, residual**2 / norm if norm else 0.0)
+        margin = max(100 * ROUNDING * norm, residual * residual / norm if norm else 0.0)
         if not self._low - margin < value < self._high + margin:
             self._low, self._high, self._idle = min(self._low, value), max(self._high, value), 0
         return self._idle > self._patience

@@ -10,6 +10,16 @@ from fulqrum_gpu.devices.base import Array, Device
 from fulqrum_gpu.parallel.team import Team
 
 
+def plain_product(weights: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """weights @ rows for a small matrix. Unlike BLAS, it gives the same bits on any processor."""
+    return (weights[:, None] * rows).sum(axis=0)
+
+
+def plain_norm(values: np.ndarray) -> np.ndarray:
+    """The norm of a short vector, or of each column, with the same bits on any processor."""
+    return np.sqrt(np.square(values).sum(axis=0))
+
+
 @dataclass(frozen=True)
 class Algebra:
     """Each rank has a flat part of every vector; a set of vectors is the rows of a matrix.

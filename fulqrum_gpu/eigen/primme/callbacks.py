@@ -110,6 +110,7 @@ class Callbacks:
             self.require_finite(out, "the preconditioned residual")
 
     def _sum(self, source: Any, target: Any, count: Any) -> None:
+        """PRIMME also broadcasts through it what rank 0 alone solves, and averages its timings."""
         total = self.task.team.sum(source[: count[0]] if count[0] else ())
         if count[0]:
             np.ctypeslib.as_array(target, total.shape)[:] = total

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from fulqrum_gpu.parallel.algebra import plain_norm
 from fulqrum_gpu.parallel.team import Team
 
 Places = Callable[[np.ndarray], np.ndarray]  # local positions to increasing global ones
@@ -74,6 +75,6 @@ def fill_start(
     mine = [(order, at) for order, (_, _, rank, at) in enumerate(chosen) if rank == team.rank]
     order, at = np.array(mine, dtype=np.int64).reshape(-1, 2).T
     weights = 1 / np.sqrt(1.0 + np.arange(len(chosen)))
-    weights *= _NEIGHBOUR_NORM / np.linalg.norm(weights)
+    weights *= _NEIGHBOUR_NORM / plain_norm(weights)
     for row in range(given, rows):
         start[row, at] += weights[order] * _noise(places(at), rows + row) + (order == row)
