@@ -91,8 +91,10 @@ class Result:
         """The mean occupation of each orbital, alpha and beta."""
         with self._runtime.active():
             of_alpha, of_beta = string_sizes(self._state(root))
-        alpha, beta = self._subspace.graphs
-        return of_alpha.weights @ alpha.occupations, of_beta.weights @ beta.occupations
+            alpha, beta = self._subspace.graphs
+            own = of_alpha.weights @ alpha.occupations, of_beta.weights @ beta.occupations
+            agreed = self._runtime.team.agreed(own)
+        return agreed[0], agreed[1]
 
     def rdms(self, root: int = 0, *, rank: int = 1, spin_summed: bool = False) -> Rdms:
         """As TileGPUResidentHamiltonian.compute_rdms."""

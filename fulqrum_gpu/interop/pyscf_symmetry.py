@@ -22,7 +22,7 @@ def within_irrep(
     space: ActiveSpace,
     starts: Sequence[ArrayLike],
 ) -> Settings:
-    """The settings for states of `wfnsym`.
+    """Collective. The settings for states of `wfnsym`.
 
     Without it they have the symmetry of the start, or else of filling the orbitals in order.
     """
@@ -35,7 +35,7 @@ def within_irrep(
     alpha, beta = (string_irreps(spin.occupations(), orbsym) for spin in space.strings)
     if wfnsym is None and starts:
         a, b = np.unravel_index(np.abs(space.matrix(starts[0])).argmax(), space.shape)
-        wfnsym = int(alpha[a] ^ beta[b])
+        wfnsym = space.runtime.team.broadcast(int(alpha[a] ^ beta[b]))
     elif wfnsym is None:
         fewer, more = sorted(spin.nelec for spin in space.strings)
         wfnsym = int(np.bitwise_xor.reduce(orbsym[fewer:more]))

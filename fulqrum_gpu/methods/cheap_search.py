@@ -50,7 +50,7 @@ class CheapSearch:
         self._sector = sector
         self._slack = runtime.short.error
         self._level = level + self._slack * (abs(level - lowest) + sector.scale.least_gap)
-        self._level += _UNDERFLOW * runtime.short.error / sector.cheap_operator.factor
+        self._level += _UNDERFLOW * runtime.short.error / sector.cheap_operator().factor
         self._cheap = sector.cheap_problem(self._level, sector.share)
         self._algebra = self._cheap.algebra
         self._rows = self._algebra.zeros(sector.count + 3)
@@ -81,13 +81,13 @@ class CheapSearch:
 
             self._cheap.precondition(r, z, self._level, LARGEST)
             *in_roots, rz, pz, zz = algebra.dots(rows, z)
-            squares.append(r_size**2 * rz)
-            if squares[-1] <= depth**2 * squares[0]:
+            squares.append(r_size * r_size * rz)
+            if squares[-1] <= depth * depth * squares[0]:
                 return "clear"
             if not may_go_on(len(squares)):
                 return "stopped"
             kept = p_size * squares[-1] / squares[-2] if len(squares) > 1 else 0.0
-            p_size = math.sqrt(r_size**2 * zz + 2 * r_size * kept * pz + kept**2)
+            p_size = math.sqrt(r_size * r_size * zz + 2 * r_size * kept * pz + kept * kept)
             weights = np.array([*(-r_size * np.array(in_roots)), 0.0, kept, r_size])
             algebra.combine([weights / p_size], rows, p[None])
 

@@ -56,7 +56,10 @@ class Sampler:
         self._orbsym, self._rng = subspace.orbsym, rng
         self._spins = [subspace.alpha] if storage.sign else [subspace.alpha, subspace.beta]
         self._weights = weights
-        alpha, beta = (w @ g.occupations for w, g in zip(weights, subspace.graphs, strict=True))
+        # The strengths round these, so their last bits count.
+        alpha, beta = self._team.agreed(
+            [w @ g.occupations for w, g in zip(weights, subspace.graphs, strict=True)]
+        )
         self._strengths = [
             excitation_strengths(
                 hamiltonian, found, spin, inside.graph.occupations, (alpha, beta), self._workers
@@ -85,10 +88,13 @@ class Sampler:
             draw.strings.append(strings)
         return draw
 
+    def _on_ladder(self, rate: float) -> float:
+        return self._team.decided(lambda: on_ladder(rate))
+
     def rate_for(self, size: int) -> float:
         """One that draws about so many strings, where H reaches more than that."""
         low, high = 0.0, math.inf
-        rate = on_ladder(size / max(strengths.unit for strengths in self._strengths))
+        rate = self._on_ladder(size / max(strengths.unit for strengths in self._strengths))
         for _ in range(_MOST_TRIALS):
             draw = self.draw(rate, 4 * size)
             shortfall = size / max(1, draw.size) if draw else 1 / 4
@@ -96,11 +102,11 @@ class Sampler:
                 return rate
             low, high = (rate, high) if shortfall > 1 else (low, rate)
             # The strings grow about as the root of the rate.
-            rate = on_ladder(rate * min(shortfall**2, 1e3))
+            rate = self._on_ladder(rate * min(shortfall**2, 1e3))
             if not low < rate < high:
                 if high <= 1.5 * low:
                     break
-                rate = on_ladder(math.sqrt(low * high))
+                rate = self._on_ladder(math.sqrt(low * high))
         return low
 
     def singles(self, draw: Draw) -> list[int]:

@@ -236,7 +236,7 @@ class Iteration:
 
     def _depth(self, sector: Sector, roots: search.Roots) -> float | None:
         if not self._from_noise(sector):
-            return roots.depth(sector)
+            return self._runtime.team.decided(lambda: roots.depth(sector))
         chance = THOROUGH_CHANCE if self._settings.thorough else LIST_CHANCE
         return white_depth(chance, sector.storage.dimension)
 

@@ -115,6 +115,7 @@ def perturbation(
         variance=totals[SQUARES] + float(residual_norm) ** 2,
         variance_error=errors[SQUARES],
     )
+    sums = runtime.team.broadcast(sums)
     return Perturbation(sums, estimate.intruder, inside, estimate.last.neighbours)
 
 

@@ -76,7 +76,7 @@ class Progress:
         """Measure progress afresh, on roots that are numbered from `first_root`."""
         self._first_root = first_root
         self._last_norms: np.ndarray | float = np.inf
-        self._stall = StallDetector(_PATIENCE)
+        self._stall, self._judged = StallDetector(_PATIENCE), 0
 
     def restart(self, write_seconds: float) -> None:
         """The solver starts anew, after a checkpoint that took so long."""
@@ -89,7 +89,10 @@ class Progress:
         """Judge all roots as one, since a solver may go back and forth between them."""
         reached = np.maximum(residual_norms[np.isfinite(residual_norms)], self._tol)
         mean = np.exp(np.log(reached).mean()) if reached.size else np.inf
-        return self._stall.stalled(reached.size, values.sum(), mean, np.abs(values).sum())
+        stalled = self._stall.stalled(reached.size, values.sum(), mean, np.abs(values).sum())
+        self._judged += 1
+        # The mean may round differently on each rank, but none can find a stall any sooner.
+        return self._judged > _PATIENCE and bool(self._team.agreed(stalled))
 
     def __call__(self, _: int, values: np.ndarray, residual_norms: np.ndarray) -> bool:
         # The first that has not passed; but in mixed precision it may wait while a later one moves.

@@ -75,7 +75,6 @@ class Sector:
         assert isinstance(self.terms, HamiltonianTerms) and isinstance(self.storage, Storage)
         return self.terms, self.storage
 
-    @cached_property
     def cheap_operator(self) -> CheapOperator:
         """The same on short vectors."""
         return CheapOperator(*self.product, self.penalty.terms if self.penalty else None)
@@ -83,7 +82,7 @@ class Sector:
     def cheap_problem(self, shift: float, share: float) -> CheapSector:
         """For energies near `shift`; each product counts as `share`."""
         return CheapSector(
-            self.cheap_operator,
+            self.cheap_operator(),
             self.product[1],
             self.spectrum,
             self.scale,
@@ -112,7 +111,7 @@ class Sector:
         inside = np.empty((self.count, len(self.spectrum.values)))
         for root, x in enumerate(self.vectors):
             inside[root] = self.pspace.read(x)
-        return np.square(inside @ self.spectrum.vectors)
+        return self.storage.runtime.team.agreed(np.square(inside @ self.spectrum.vectors))
 
     def leading_weight(self) -> float:
         """The least weight of a root's leading determinant; 1 if there is no root."""

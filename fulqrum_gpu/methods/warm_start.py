@@ -34,7 +34,7 @@ def take_guess(sectors: list[Sector], guess: Guess, nroots: int) -> None:
             if (norm := algebra.norm(x)) > best_norm:
                 algebra.scale(x, 1 / norm)
                 best, best_norm = (sector, x), norm
-            if best_norm**2 > 0.5:  # no other sector can have more
+            if best_norm * best_norm > 0.5:  # no other sector can have more
                 break
         if best is not None:
             best[0].add(best[1])
@@ -44,7 +44,8 @@ def _likely_sectors(sectors: list[Sector], guess: Guess, root: int) -> Iterator[
     irreps = {sector.key.irrep for sector in sectors}
     weights = dict.fromkeys(irreps, 1.0)
     if len(irreps) > 1:
-        weights = guess.irrep_weights(root, sectors[0].storage.subspace)
+        storage = sectors[0].storage
+        weights = storage.runtime.team.broadcast(guess.irrep_weights(root, storage.subspace))
     sign = guess.sign(root)
     for sector in sorted(sectors, key=lambda sector: -weights.get(sector.key.irrep, 0.0)):
         opposite = sign is not None and sector.key.sign == -sign

@@ -35,7 +35,7 @@ class SpinPenalty(NamedTuple):
 
 
 def scale_factor(terms: HamiltonianTerms, penalty: SpinPenalty | None) -> float:
-    """The power of two that the operator is multiplied by; the same on every rank."""
+    """The power of two that the operator is multiplied by."""
     subspace = terms.tiling.subspace
     size = 0.0
     for spin, graph in zip(terms.spins, subspace.graphs, strict=True):
@@ -104,13 +104,14 @@ class CheapTerms:
 
 
 class CheapOperator:
-    """factor (H + penalty - shift) within the short form of one storage."""
+    """factor (H + penalty - shift) within the short form of one storage. To make is collective."""
 
     def __init__(
         self, terms: HamiltonianTerms, storage: Storage, penalty: SpinPenalty | None = None
     ) -> None:
         self.storage = storage.shortened
-        self.factor = terms.remembered(("factor", penalty), lambda: scale_factor(terms, penalty))
+        own = terms.remembered(("factor", penalty), lambda: scale_factor(terms, penalty))
+        self.factor = float(storage.runtime.team.agreed(own))
         self.program = self.storage.program(TERMS, self.storage)
         self._exact_terms = terms
         self.terms = CheapTerms(terms, self.factor)

@@ -13,7 +13,7 @@ import numpy as np
 from fulqrum_gpu.devices.base import DOUBLE, Array
 from fulqrum_gpu.model.memory import require_host_bytes
 from fulqrum_gpu.operators.list_density import list_densities
-from fulqrum_gpu.operators.weights import SPINS, SizeTerms
+from fulqrum_gpu.operators.weights import SPINS, SizeTerms, occupation_products
 from fulqrum_gpu.parallel.distribution import Block
 from fulqrum_gpu.parallel.schedule import Mixed, SameSpin, Term, steps_of
 from fulqrum_gpu.parallel.windows import AMPLITUDES, FOR_PRODUCTS
@@ -148,13 +148,11 @@ class _SameSpin(SizeTerms):
         sizes = dict(zip(SPINS, self.sizes(), strict=True))
         ones, twos = [], []
         for spin in self._spins:
-            held, weights = self._graphs[spin].occupations.astype(float), sizes[spin].weights
-            ones.append(self._symmetric(spin, 1) + np.diag(weights @ held))
+            of_spin = storage.runtime.team, self._graphs[spin], sizes[spin].weights
+            ones.append(self._symmetric(spin, 1) + np.diag(occupation_products(*of_spin, 1)))
             if 2 in self._orders:
                 twos.append(self._symmetric(spin, 2))
-                np.fill_diagonal(
-                    twos[-1], (held.T * weights @ held)[np.tri(len(held.T), k=-1, dtype=bool)]
-                )
+                np.fill_diagonal(twos[-1], occupation_products(*of_spin, 2))
         if storage.sign:
             ones += [matrix.copy() for matrix in ones]
             twos += twos

@@ -13,7 +13,7 @@ from fulqrum_gpu.devices.lists import DENSITY
 from fulqrum_gpu.operators.list_diagonal import lowest_places
 from fulqrum_gpu.operators.list_operator import Visits, visits_program
 from fulqrum_gpu.operators.list_tables import ListTables
-from fulqrum_gpu.operators.weights import StringSizes
+from fulqrum_gpu.operators.weights import StringSizes, occupation_products
 from fulqrum_gpu.parallel.schedule import TERMS, Term
 from fulqrum_gpu.parallel.team import Team
 from fulqrum_gpu.spaces.list_storage import ListState
@@ -91,10 +91,9 @@ def _same_spin(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Of one spin, from this rank's sums over each pair of strings once, and their weights."""
     one, two = (half + half.T for half in map(team.sum, halves))
-    held = graph.occupations.astype(float)
-    np.fill_diagonal(one, weights @ held)
+    np.fill_diagonal(one, occupation_products(team, graph, weights, 1))
     if len(two):
-        np.fill_diagonal(two, (held.T * weights @ held)[np.tri(graph.norb, k=-1, dtype=bool)])
+        np.fill_diagonal(two, occupation_products(team, graph, weights, 2))
     return one, two
 
 

@@ -1,5 +1,6 @@
 """Choosing a list's engine and each row's rank by counted work, or refusing the job."""
 
+import copy
 import heapq
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -250,20 +251,31 @@ class ListPlanner:
 
 
 def plan_listing(runtime: Runtime, demand: ListDemand) -> Listing:
-    """Collective. Lay the list out in the memory that is free now."""
+    """Collective. Lay the list out in the memory that is free now, as rank 0 counts the work."""
     machine, team = machine_of(runtime), runtime.team
-    plan = ListPlanner(demand, runtime.workers).choose(machine)
+    planner = ListPlanner(demand, runtime.workers)  # on all ranks, which need its links anyway
+
+    def choose() -> tuple[ListPlan, Layout | None] | DoesNotFit:
+        try:
+            plan = planner.choose(machine)
+        except DoesNotFit as refusal:
+            return copy.copy(refusal)
+        # Without what holds the strings' links, which are not to travel.
+        layout = replace(plan.cost.layout, reach=None) if plan.cost else None
+        return replace(plan, cost=None), layout
+
+    chosen = team.decided(choose)
+    if isinstance(chosen, DoesNotFit):
+        raise copy.copy(chosen)  # threads pass objects by reference
     note_set_up()
-    # Rounding may differ between ranks, so the first one's rows count.
-    team.require_same({"engines": plan.cost is None})
-    owners = plan.owners if plan.cost else team.broadcast(plan.owners)
+    plan, layout = chosen
+    if layout and demand.consecutive:
+        layout = replace(layout, reach=Loads.of(demand.subspace, demand.found).reach)
     need = plan.need
-    scratch = 0 if plan.cost else int(need.device["scratch"][team.rank])
+    scratch = 0 if layout else int(need.device["scratch"][team.rank])
     forecast = Forecast(int(need.device["tables"][team.rank]), need.links, need.working + scratch)
-    mask = None
-    if plan.cost is not None:
-        mask = Tiling(runtime, demand.subspace, plan.cost.layout, plan.layout_reason)
-    return Listing(runtime, demand.subspace, owners, mask, plan.reason, forecast)
+    mask = Tiling(runtime, demand.subspace, layout, plan.layout_reason) if layout else None
+    return Listing(runtime, demand.subspace, plan.owners, mask, plan.reason, forecast)
 
 
 def log_listing(listing: Listing, seconds: float) -> None:

@@ -6,9 +6,11 @@ import numpy as np
 
 from fulqrum_gpu.devices.base import Array
 from fulqrum_gpu.parallel.schedule import Mixed, SameSpin, Term
+from fulqrum_gpu.parallel.team import Team
 from fulqrum_gpu.parallel.windows import AMPLITUDES
 from fulqrum_gpu.spaces.state import State
 from fulqrum_gpu.spaces.storage import Storage
+from fulqrum_gpu.tables.graph import StringGraph
 from fulqrum_gpu.tables.moves import Rows
 
 SPINS: tuple[Term, Term] = ("alpha", "beta")
@@ -20,6 +22,16 @@ class StringSizes(NamedTuple):
 
     weights: np.ndarray  # the sum of the squared amplitudes
     maxima: np.ndarray  # the largest magnitude
+
+
+def occupation_products(
+    team: Team, graph: StringGraph, weights: np.ndarray, order: int
+) -> np.ndarray:
+    """<n_p>, or for order 2 <n_p n_q> with q < p: the diagonal of one spin's density matrix."""
+    held = graph.occupations.astype(float)
+    if order == 1:
+        return team.agreed(weights @ held)
+    return team.agreed((held.T * weights @ held)[np.tri(graph.norb, k=-1, dtype=bool)])
 
 
 class SizeTerms:
