@@ -13,12 +13,11 @@ import numpy as np
 from fulqrum_gpu import interrupts
 from fulqrum_gpu.api.result import Result
 from fulqrum_gpu.formats.fulqrum import as_solvable
-from fulqrum_gpu.formats.generations import holds_nothing
 from fulqrum_gpu.formats.states import as_folder
 from fulqrum_gpu.methods.guess import Guess
 from fulqrum_gpu.methods.lowest import Solution, lowest_states
 from fulqrum_gpu.methods.progress import catching_signals
-from fulqrum_gpu.methods.saving import reading, writing
+from fulqrum_gpu.methods.saving import holds_states, reading, writing
 from fulqrum_gpu.methods.settings import Irrep, Settings
 from fulqrum_gpu.parallel.options import Keywords
 from fulqrum_gpu.parallel.runtime import Runtime
@@ -138,7 +137,7 @@ def open_folders(
     folder = None if checkpoint is None else as_folder(checkpoint)
     if folder is not None:
         folders.enter_context(writing(team, folder))
-        guess = guess if team.broadcast(holds_nothing(folder)) else None
+        guess = None if holds_states(team, folder) else guess
     if guess is None:
         return None, folder
     if isinstance(guess, Result):

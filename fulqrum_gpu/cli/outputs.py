@@ -24,6 +24,8 @@ _PLOT_BYTES = 100_000
 
 def check(args: argparse.Namespace, team: Team) -> None:
     """Before the solve, so that no result is lost and no input overwritten."""
+    if team.rank:  # on NFS, they would remember the names as absent
+        return
     flags = ("fcidump", "alpha_dets", "beta_dets", "dets", "counts", "guess", "checkpoint", "save")
     seen: dict[Path, str] = {}
     for flag in (*flags, "out", "plot"):
@@ -32,9 +34,9 @@ def check(args: argparse.Namespace, team: Team) -> None:
             if flag in ("out", "plot") and path in seen:
                 raise ValueError(f"--{flag} would overwrite {path}, which is given as {seen[path]}")
             seen[path] = "--" + flag.replace("_", "-")
-            if flag in ("out", "plot") and team.rank == 0:
+            if flag in ("out", "plot"):
                 require_writable(getattr(args, flag))
-    if args.plot is not None and team.rank == 0:
+    if args.plot is not None:
         plot.check(args.plot)
     if args.rdm and args.out is None:
         log.info("without --out, the density matrices are computed but not kept")

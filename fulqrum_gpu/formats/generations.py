@@ -5,10 +5,11 @@ happens before that step, the previous generation stays whole. Only the holder o
 may begin a generation.
 """
 
+import os
 import secrets
 import shutil
 from collections.abc import Iterable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 from fulqrum_gpu.formats.atomic import PARTIAL, atomic_file
@@ -52,6 +53,19 @@ def holds_nothing(folder: Path) -> bool:
         return all(map(_is_ours, folder.iterdir()))
     except (FileNotFoundError, NotADirectoryError):
         return not folder.is_file()
+
+
+def forget_absence(folder: Path) -> None:
+    """Make a folder visible here that another node has made.
+
+    An NFS client remembers for a minute that a name was absent, but takes mkdir to the server.
+    Where that succeeds the file system is not shared, and nothing is left behind.
+    """
+    for path in (*reversed(folder.parents), folder):
+        if not os.path.exists(path):
+            with suppress(OSError):
+                path.mkdir(mode=0)  # so that the node's other ranks put nothing in it
+                path.rmdir()
 
 
 def require_usable(folder: Path) -> None:

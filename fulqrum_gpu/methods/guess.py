@@ -7,10 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from fulqrum_gpu.formats.chunks import AnyChunk
-from fulqrum_gpu.formats.generations import holds_nothing
 from fulqrum_gpu.formats.states import Identity, SavedStates, Summary
 from fulqrum_gpu.methods.problem import Problem
-from fulqrum_gpu.methods.saving import reading
+from fulqrum_gpu.methods.saving import holds_states, reading
 from fulqrum_gpu.model.determinants import Space, same_space, strings_of
 from fulqrum_gpu.model.orbsym import string_irreps
 from fulqrum_gpu.operators.kinds import AnyState
@@ -93,7 +92,7 @@ class Guess:
 
 def open_checkpoint(team: Team, folder: Path, problem: Problem) -> Guess | None:
     """Collective, within `writing`. The states to resume from, if there are any yet."""
-    if team.broadcast(holds_nothing(folder)):
+    if not holds_states(team, folder):
         return None
     with reading(team, folder) as saved:  # they outlast this, since the folder is claimed
         guess = Guess.of_saved(saved)

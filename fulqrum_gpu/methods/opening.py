@@ -7,14 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from fulqrum_gpu.formats.generations import holds_nothing
 from fulqrum_gpu.formats.history import History
 from fulqrum_gpu.log import log
 from fulqrum_gpu.methods.guess import Guess, require_no_differences
 from fulqrum_gpu.methods.leading import Wanted, starting_strings
 from fulqrum_gpu.methods.penalty import Penalty
 from fulqrum_gpu.methods.problem import pose
-from fulqrum_gpu.methods.saving import reading
+from fulqrum_gpu.methods.saving import holds_states, reading
 from fulqrum_gpu.methods.settings import Settings
 from fulqrum_gpu.methods.symmetry import choose_symmetry
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
@@ -119,7 +118,7 @@ def resumed(
 ) -> Opening:
     """Collective, within `writing`. At the checkpoint's last step, if it has one yet."""
     team = runtime.team
-    if team.broadcast(holds_nothing(folder)):
+    if not holds_states(team, folder):
         return opening
     with reading(team, folder) as saved:  # they outlast this, since the folder is claimed
         guess = Guess.of_saved(saved)

@@ -1,4 +1,7 @@
-"""Moving states between the ranks and a folder. All functions are collective."""
+"""Moving states between the ranks and a folder. All functions are collective.
+
+An NFS client remembers that a name was absent, so only rank 0 looks for what may not exist yet.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -39,8 +42,15 @@ def _require_shared(team: Team, folder: Path) -> None:
         probe = None
         if team.rank == 0:
             probe = stack.enter_context(NamedTemporaryFile(dir=folder, prefix=".", suffix=PARTIAL))
-        if not (folder / Path(team.broadcast(probe.name if probe else None)).name).exists():
+        name = Path(team.broadcast(probe.name if probe else None)).name
+        generations.forget_absence(folder)
+        if not (folder / name).exists():
             raise ValueError(f"{folder} must be on a file system that all ranks share")
+
+
+def holds_states(team: Team, folder: Path) -> bool:
+    """Within `writing`. Whether there is anything to resume from."""
+    return not team.decided(lambda: generations.holds_nothing(folder))
 
 
 @contextmanager
@@ -51,6 +61,8 @@ def reading(team: Team, folder: Path) -> Iterator[SavedStates]:
             team.require_same({"paths": str(folder)})
             current = pin.enter_context(SavedStates.pin(folder)) if team.rank == 0 else None
             saved = team.broadcast(current)
+            if team.rank:
+                generations.forget_absence(folder)
             saved.verify(team.rank, team.size)
         yield saved
         team.check()  # rank 0 holds the pin for them all
