@@ -134,7 +134,7 @@ def _correct(
     try:
         found.pt2 = [pt2(hamiltonian, result, root=root, **options) for root in roots]
     except (ValueError, MemoryError) as error:
-        return error
+        return error.with_traceback(None)  # or its arrays would stay while the files are written
     return None
 
 

@@ -117,11 +117,11 @@ class _SameSpin(SizeTerms):
 
     def _table(self, step: SameSpin, order: int) -> Recipe[Overlaps]:
         graph, rows = self._graphs[step.term], step.source.frame.rows
-        strings = range(rows.start, rows.stop)
+        strings, finding, parents = range(rows.start, rows.stop), self._finding, self._parents
 
         def build() -> Overlaps:
-            with self._finding:
-                families = self._parents(graph, order)
+            with finding:
+                families = parents(graph, order)
             return overlaps(graph, families, order, strings, strings)
 
         return Recipe(("overlaps", graph, order, strings), build)

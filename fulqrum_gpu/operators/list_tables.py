@@ -71,32 +71,29 @@ class ListTables:
         passing = min(list_elements.PART, max(sizes, default=0))
         return self.cache.nbytes + held + list_elements.ELEMENT_BYTES * passing
 
-    def _of_beta(self, origin: int) -> Pairing:
-        """From a rank's beta strings to this rank's lighter ones."""
-        listing = self._listing
-        visiting, own = listing.rows_of(origin), listing.rows_of(self._runtime.team.rank)
-        return Pairing.to_lighter(listing.subspace.rankings[1], visiting, own)
-
     def _singles(self, origin: int) -> tuple[Recipe[Singles], Recipe[Singles]]:
         """The beta and the alpha links of the mixed term."""
         (alpha, beta), given = self._graphs, (*self._labels, self._runtime.workers)
+        listing = self._listing
+
+        def of_beta() -> Singles:
+            return singles(beta, _beta_pairing(listing, origin), *given, beta=True)
 
         def of_alpha() -> Singles:
             every = np.arange(len(alpha))
             return singles(alpha, Pairing.among(every, every, len(every)), *given, beta=False)
 
-        of_beta = Recipe(origin, lambda: singles(beta, self._of_beta(origin), *given, beta=True))
-        return of_beta, Recipe("alpha", of_alpha)
+        return Recipe(origin, of_beta), Recipe("alpha", of_alpha)
 
     def _same_spin(self, step: Visit) -> ElementParts:
         """H_alpha leads from each string to the heavier ones."""
         if step.term not in self._formers:
             self._formers[step.term] = Former(self._runtime, self._sources[step.term == "beta"])
         if (key := (step.term, step.origin)) not in self._parts:
-            ranking = self._listing.subspace.rankings[0]
-            pairing = (
-                self._of_beta(step.origin) if step.term == "beta" else Pairing.to_heavier(ranking)
-            )
+            if step.term == "beta":
+                pairing = _beta_pairing(self._listing, step.origin)
+            else:
+                pairing = Pairing.to_heavier(self._listing.subspace.rankings[0])
             self._parts[key] = ElementParts(self._formers[step.term], pairing)
         return self._parts[key]
 
@@ -162,6 +159,12 @@ class ListTables:
             if reader is not None:
                 reader(int(step.term == "beta"), parts.pairing.rows, table)
             del table  # so that the next can take its memory
+
+
+def _beta_pairing(listing: Listing, origin: int) -> Pairing:
+    """From a rank's beta strings to this rank's lighter ones."""
+    visiting, own = listing.rows_of(origin), listing.rows_of(listing.runtime.team.rank)
+    return Pairing.to_lighter(listing.subspace.rankings[1], visiting, own)
 
 
 def _visits(schedule: Schedule) -> Iterator[Visit]:

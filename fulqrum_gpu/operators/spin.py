@@ -71,12 +71,13 @@ class SpinTerms:
     def _links(self, step: Mixed) -> Recipe[RowLinks]:
         alpha, beta = self._storage.subspace.graphs
         targets, sources = step.target.share.rows, step.source.frame.rows
+        diagonal = self._diagonal
 
         def build() -> RowLinks:
-            wanted = (alpha.plain_links > 0) & (self._diagonal | ~np.eye(alpha.norb, dtype=bool))
+            wanted = (alpha.plain_links > 0) & (diagonal | ~np.eye(alpha.norb, dtype=bool))
             return flip_links(beta, listed(targets), sources.members(), wanted)
 
-        return Recipe(("flips", self._diagonal, targets, sources), build)
+        return Recipe(("flips", diagonal, targets, sources), build)
 
     def mixed(self, step: Mixed, x: Array, y: Array, rows: Rows) -> None:
         """y -= scale * sum over pq of E^alpha_qp E^beta_pq x."""

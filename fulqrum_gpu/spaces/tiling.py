@@ -12,7 +12,10 @@ _AnyTable = tuple[object, ...]
 
 
 class Recipe(NamedTuple, Generic[Table]):
-    """How to build a table on the host, and what tells it from others."""
+    """How to build a table on the host, and what tells it from others.
+
+    One that is begun and never used stays in its cache, so `build` must not hold the cache's owner.
+    """
 
     key: Hashable
     build: Callable[[], Table]

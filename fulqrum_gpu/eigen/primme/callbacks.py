@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from ctypes import CFUNCTYPE, POINTER, c_char_p, c_double, c_int, c_int64, c_void_p
+from ctypes import CFUNCTYPE, POINTER, c_char_p, c_double, c_int, c_int64, c_void_p, memmove
 from dataclasses import dataclass
 from typing import Any
 
@@ -112,8 +112,7 @@ class Callbacks:
     def _sum(self, source: Any, target: Any, count: Any) -> None:
         """PRIMME also broadcasts through it what rank 0 alone solves, and averages its timings."""
         total = self.task.team.sum(source[: count[0]] if count[0] else ())
-        if count[0]:
-            np.ctypeslib.as_array(target, total.shape)[:] = total
+        memmove(target, total.tobytes(), total.nbytes)
 
     def _test(self, value: Any, vector: int, residual: Any, passed: Any) -> None:
         norm, r = self.parameters["stats_estimateLargestSVal"], residual[0]

@@ -94,7 +94,7 @@ class DeviceSpace:
             failed[0] = guard.attempt(getattr(self, f"_{name.decode()}"), *words[:n])
 
         hook = _Hook(serve)
-        library.fulqrum_gpu_set_device(ctypes.cast(hook, c_void_p), rows)
+        library.fulqrum_gpu_set_device(hook, rows)
         try:
             status = library.cublas_dprimme(*arguments)
             guard.attempt(self._synchronize)

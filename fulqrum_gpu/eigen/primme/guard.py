@@ -66,4 +66,7 @@ class Guard:
             if threading.current_thread() is main:
                 sys.unraisablehook = previous
         if self.error is not None:
-            raise self.error
+            try:
+                raise self.error
+            finally:
+                self.error = None  # its traceback holds this guard, and the solve's vectors

@@ -131,8 +131,8 @@ class Parameters:
         for name, value in members.items():
             label, kind = self._member(name)
             if kind is c_void_p:
-                self._kept[name] = value
-                pointer: Any = ctypes.cast(value, c_void_p)
+                # Not by ctypes.cast, which makes a cycle of it and so keeps all that it refers to.
+                self._kept[name] = pointer = value
             else:
                 pointer = byref(kind(self.constant(value) if isinstance(value, str) else value))
             if self.library.primme_set_member(self.address, label, pointer):
