@@ -3,15 +3,13 @@
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=4
 #SBATCH --gpus-per-node=4
-#SBATCH --gpu-bind=none
 #SBATCH --cpus-per-task=8
 #SBATCH --time=04:00:00
 #SBATCH --signal=USR1@300
 #
 # sbatch examples/solve.slurm FCIDUMP STRINGS [FLAGS OF SOLVE], from a checkout on a shared file
 # system. One rank runs for each GPU. It must see all of its node's GPUs, or NCCL cannot reach its
-# peers: hence --gpu-bind=none, which also undoes the binding of --gpus-per-task. Slurm 22.05 then
-# sets no CUDA_VISIBLE_DEVICES, so take all GPUs of a node unless the site hides other jobs' GPUs.
+# peers: so ask for them by node, and not with --gpus-per-task or --gpu-bind.
 #
 # Five minutes before the time limit, SIGUSR1 makes the ranks write a checkpoint. It is sent once,
 # and lost if the solve has not begun. Submitting the job again resumes, on any number of nodes.

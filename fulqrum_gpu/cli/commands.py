@@ -18,6 +18,7 @@ from fulqrum_gpu.log import configure_gpu_logging, log
 from fulqrum_gpu.parallel.job import may_have_peers
 from fulqrum_gpu.parallel.local import LocalComm
 from fulqrum_gpu.parallel.team import Communicator, Team
+from fulqrum_gpu.parallel.waiting import DEFAULT_TIMEOUT
 from fulqrum_gpu.parallel.world import world
 
 FAILED, BAD_INPUT = 1, 2
@@ -61,9 +62,8 @@ def _communicator(words: Sequence[str], args: argparse.Namespace | None) -> Comm
     """Without a launcher no MPI starts: that takes half a second, and can fail on a login node."""
     backend = getattr(args, "backend", None) or os.environ.get("FQ_DIST_BACKEND", "")
     needed = may_have_peers() or backend.strip().lower() == "cuda_mpi"
-    return (
-        world() if needed and "--single" not in words and "plan" not in words[:1] else LocalComm()
-    )
+    alone = not needed or "--single" in words or "plan" in words[:1]
+    return LocalComm() if alone else world(DEFAULT_TIMEOUT)
 
 
 def run(words: list[str], *, own_process: bool) -> int:

@@ -14,6 +14,7 @@ from fulqrum_gpu.api.tile import TileGPUResidentHamiltonian
 from fulqrum_gpu.cli.report import aligned
 from fulqrum_gpu.devices.cuda_driver import cuda_major, driver_version
 from fulqrum_gpu.eigen.primme import primme_status
+from fulqrum_gpu.interop.sqd_import import addon_warning
 from fulqrum_gpu.log import log
 from fulqrum_gpu.model.generate import generated_problem
 from fulqrum_gpu.parallel.backends import mpi_is_cuda_aware
@@ -98,6 +99,10 @@ def _primme() -> Finding:
     return "PRIMME", OK, f"host only: {why}" if why else "built for host and GPU"
 
 
+def _addon() -> list[Finding]:
+    return [("SQD", ABSENT, warning)] if (warning := addon_warning()) else []
+
+
 def _product(comm: Communicator) -> list[Finding]:
     """The job's own device and transport against one CPU rank."""
     hamiltonian, strings = generated_problem(8, 3, 25)
@@ -149,7 +154,12 @@ def _local() -> list[Finding]:
     versions = ", ".join(
         f"{n} {importlib.metadata.version(n)}" for n in ("numpy", "scipy", "numba")
     )
-    return [("Python", OK, f"{platform.python_version()}; {versions}"), *_cuda(), _primme()]
+    return [
+        ("Python", OK, f"{platform.python_version()}; {versions}"),
+        *_cuda(),
+        _primme(),
+        *_addon(),
+    ]
 
 
 def run(args: argparse.Namespace, comm: Communicator, team: Team) -> int:

@@ -4,6 +4,7 @@ import argparse
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -43,6 +44,14 @@ class _Rank(NamedTuple):
     packing: float
     beside: float
 
+    @classmethod
+    def of(cls, schedule: Schedule, runs: list[list[float]]) -> "_Rank":
+        """A run has the seconds beside the exchange, and then those of each stage."""
+        beside, *stages = map(statistics.median, zip(*runs, strict=True))
+        work = [(s.term, t) for s, t in zip(schedule, stages, strict=True) if s.lane == "compute"]
+        kernels = sum(seconds for term, seconds in work if term)
+        return cls(stages, kernels, sum(seconds for term, seconds in work if not term), beside)
+
 
 @dataclass(frozen=True)
 class _Product:
@@ -55,33 +64,33 @@ class _Product:
     seconds: float  # on one device
     beside: Callable[[int], None]
 
-    def time_rank(self, schedule: Schedule, size: int, repeats: int) -> _Rank:
-        """The first run builds the rank's tables, and does not count."""
-        runtime, x = self.storage.runtime, self.x
-        program = self.storage.ready(schedule)
-        executor = Executor(
-            runtime.team, runtime.device, _NoTransport(runtime.team, runtime.device)
-        )
-        for buffer in executor.reserve(program, x.dtype).values():
-            for start in range(0, buffer.size, x.size):
-                buffer[start : start + x.size] = x[: min(x.size, buffer.size - start)]
-        samples = []
+    def _time_ranks(self, schedules: list[Schedule], sizes: list[int], repeats: int) -> list[_Rank]:
+        """In passes over all ranks, so that a dip of the card's clock falls on no one rank alone.
+
+        The first pass builds the tables, and does not count.
+        """
+        runtime, x, device = self.storage.runtime, self.x, self.storage.runtime.device
+        executor = Executor(runtime.team, device, _NoTransport(runtime.team, device))
+        programs = [*map(self.storage.ready, schedules)]
+        for program in programs:
+            executor.reserve(program, x.dtype)
+        samples: list[list[list[float]]] = [[] for _ in programs]
         for _ in range(repeats + 1):
-            beside = timed(runtime.device, lambda: self.beside(size))
-            executor.run(program, x, self.y, self.terms)
-            samples.append([beside, *executor.stage_seconds])
-        beside, *stages = map(statistics.median, zip(*samples[1:], strict=True))
-        work = [(s.term, t) for s, t in zip(schedule, stages, strict=True) if s.lane == "compute"]
-        kernels = sum(seconds for term, seconds in work if term)
-        return _Rank(stages, kernels, sum(t for term, t in work if not term), beside)
+            for buffer in (buffer.view(x.dtype) for buffer in executor.buffers.values()):
+                for start in range(0, buffer.size, x.size):
+                    buffer[start : start + x.size] = x[: min(x.size, buffer.size - start)]
+            for program, size, of_rank in zip(programs, sizes, samples, strict=True):
+                beside = timed(device, partial(self.beside, size))
+                executor.run(program, x, self.y, self.terms)
+                of_rank.append([beside, *executor.stage_seconds])
+        return [_Rank.of(s, runs[1:]) for s, runs in zip(schedules, samples, strict=True)]
 
     def projected(self, layout: Layout, args: argparse.Namespace) -> Row:
         """For the ranks of this layout."""
         ranks, itemsize, alone = layout.grid.size, self.x.itemsize, self.storage.distribution
         spread = Distribution(alone.pattern, layout.grid, alone.alignment)
         schedules = [layout.schedule(spread, spread, rank, TERMS) for rank in range(ranks)]
-        sizes = spread.sizes.tolist()
-        timings = [self.time_rank(*of, args.repeats) for of in zip(schedules, sizes, strict=True)]
+        timings = self._time_ranks(schedules, spread.sizes.tolist(), args.repeats)
         speeds = args.bandwidth, args.network_bandwidth
         network = Network(layout.nodes, *(itemsize / (1e9 * speed) for speed in speeds))
         stages, beside = [rank.stages for rank in timings], max(rank.beside for rank in timings)

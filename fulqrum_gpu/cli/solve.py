@@ -23,7 +23,7 @@ from fulqrum_gpu.parallel.team import Communicator, Team
 
 NOT_CONVERGED = 3
 _RECORDED = (
-    *("solver", "device", "ranks", "amplitudes_held"),
+    *("solver", "device", "ranks", "nodes", "backend", "exchange", "amplitudes_held"),
     *("precision", "exact_products", "cheap_products"),
 )
 

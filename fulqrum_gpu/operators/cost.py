@@ -153,11 +153,11 @@ class Cost:
         return Traffic.plus(*self.traffic)
 
     def moved(self) -> np.ndarray:
-        """About the elements that a rank packs, unpacks or adds in one product."""
+        """About the elements that a rank packs or unpacks in one product. Adding sums is hidden."""
         if self.layout.exchange != "panel":
             return np.zeros(self.layout.grid.size)
         terms = 2 if self.pattern.sign is None and self.layout.grid.beta.parts > 1 else 1
-        return self.received().total + terms * _WINDOW_MOVES * self._shares[1]
+        return self.traffic[0].total + terms * _WINDOW_MOVES * self._shares[1]
 
     def _buffers(self) -> tuple[np.ndarray, np.ndarray]:
         """The elements of the exchange's buffers, and of the windows."""

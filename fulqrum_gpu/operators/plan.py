@@ -43,6 +43,7 @@ _PRICES = {
     "host_mpi": _Prices(270, 4e4, 8e4),
     "cpu": _Prices(30, 1e2, 8e2),
 }
+_LAUNCH_WORK = 5e9  # the host's calls for one block in one round, which a cheap product waits for
 _RING_PADDING = 0.18  # tables cut by source share pad this much more for each doubling of ranks
 _MOST_RANKS = 1 << 16
 _QUICK_STRINGS = 50_000  # beyond this, a job that clearly cannot fit is refused without its links
@@ -181,18 +182,21 @@ def _time(cost: Cost, machine: Machine) -> float:
     """The slowest rank's work, and the traffic that it cannot hide."""
     layout, (moved, inside, between) = cost.layout, _PRICES[machine.link]
     work = float((cost.work() + moved * cost.moved()).max())
-    early, late = (  # a buffer takes no more until it has been unpacked
-        float((inside * t.inside + between * t.between + moved * t.total).max())
-        for t in cost.traffic
-    )
+    inputs, sums = cost.traffic
+    # A buffer of inputs takes no more until it has been unpacked.
+    early = float((inside * inputs.inside + between * inputs.between + moved * inputs.total).max())
+    late = float((inside * sums.inside + between * sums.between).max())
+    rounds = slabs(cost.pattern, layout.grid)[0]
     if layout.exchange != "panel":
         work *= 1 + _RING_PADDING * math.log2(machine.ranks)
+        rounds = machine.ranks
+    if not machine.on_gpu:
+        return work + early * (1 if layout.double_buffer else 2) + late
+    work += _LAUNCH_WORK * rounds * len(cost.pattern.pairs)
     if layout.exchange == "ring" and not layout.double_buffer:
-        return work + 2 * early
+        return work + early
     # Of the two lanes the slower sets the pace, and the other adds one round.
-    rounds = slabs(cost.pattern, layout.grid)[0] if layout.exchange == "panel" else machine.ranks
-    rounds = max(rounds, 2) if machine.on_gpu else 1
-    return max(work, early) + min(work, early) / rounds + late
+    return max(work, early) + min(work, early) / max(rounds, 2) + late
 
 
 def choose_layout(demand: Demand, machine: Machine) -> tuple[Cost, str]:
@@ -200,7 +204,7 @@ def choose_layout(demand: Demand, machine: Machine) -> tuple[Cost, str]:
     least = _least_ranks(demand, machine)
     if least > machine.ranks and max(map(len, demand.subspace.strings)) > _QUICK_STRINGS:
         need = int(demand.itemsize * demand.vectors * demand.pattern.dimension / machine.ranks)
-        raise _refusal(demand, machine, need, f"it takes more than {least} ranks")
+        raise _refusal(demand, machine, need, f"it takes more than {least} ranks", math.inf)
     loads = Loads.of(demand.subspace, demand.found)
     ranked = sorted(_candidates(demand, loads, machine), key=lambda cost: _time(cost, machine))
     needs: list[Need] = []
@@ -218,11 +222,10 @@ def choose_layout(demand: Demand, machine: Machine) -> tuple[Cost, str]:
     advice = f"it would fit on {enough} ranks" if enough else "no number of ranks would do"
     suiting = [n for n in needs if n.on_device <= machine.free_bytes or not machine.on_gpu]
     if suiting and not any(need.fits_host(machine) for need in suiting):
-        refusal = _refusal(demand, machine, min(n.on_host for n in suiting), advice, on_host=True)
-    else:
-        refusal = _refusal(demand, machine, min(need.on_device for need in needs), advice)
-    refusal.enough = enough or math.inf
-    raise refusal
+        need = min(each.on_host for each in suiting)
+        raise _refusal(demand, machine, need, advice, enough or math.inf, on_host=True)
+    need = min(each.on_device for each in needs)
+    raise _refusal(demand, machine, need, advice, enough or math.inf)
 
 
 def machine_of(runtime: Runtime) -> Machine:
@@ -282,7 +285,7 @@ def log_tiling(tiling: Tiling, seconds: float) -> None:
 
 
 def _refusal(
-    demand: Demand, machine: Machine, need: int, advice: str, *, on_host: bool = False
+    demand: Demand, machine: Machine, need: int, advice: str, enough: float, on_host: bool = False
 ) -> DoesNotFit:
     dimension, stored = math.prod(map(len, demand.subspace.strings)), demand.pattern.dimension
     form = f", stored as {stored:,} amplitudes," if stored < dimension else ""
@@ -298,10 +301,11 @@ def _refusal(
         and demand.subspace.dimension == dimension
     ):
         advice += f"; {INSTEAD_OF_FULL_CI}"
-    return DoesNotFit(
+    return DoesNotFit.until(
+        enough,
         f"{dimension:,} determinants{form} do not fit on {machine.ranks} rank(s): the fullest "
         f"needs {size_text(need)} ({need} bytes) {purpose}, and {size_text(room.free)} are "
-        f"free{room.cause}; with that memory each, {advice}"
+        f"free{room.cause}; with that memory each, {advice}",
     )
 
 

@@ -61,8 +61,15 @@ def launched_ranks() -> int:
 
 def may_have_peers() -> bool:
     """False if MPI, were it started, would find this process alone."""
-    started = "mpi4py.MPI" in sys.modules or any(name in os.environ for name in _PEER_VARIABLES)
-    return started and not lineage.single
+    launched = any(name in os.environ for name in _PEER_VARIABLES) and unconnected_tasks() != 1
+    return (launched or "mpi4py.MPI" in sys.modules) and not lineage.single
+
+
+def unconnected_tasks() -> int:
+    """The tasks of a Slurm step that offers MPI no way to find them, as with --mpi=none; else 0."""
+    tasks = os.environ.get("SLURM_STEP_NUM_TASKS", "")
+    connected = any(name in os.environ for name in _PEER_VARIABLES if "SLURM" not in name)
+    return int(tasks) if tasks.isdigit() and not connected else 0
 
 
 class _Lineage:

@@ -37,7 +37,7 @@ from fulqrum_gpu.parallel.sums import Sums
 from fulqrum_gpu.parallel.windows import Factors, Region, frames_for
 
 _SLABS = 8  # in which a share's own rows are gathered, at the most
-_OVERLAPPING = 6  # rounds of the mixed term at the least, since no kernel hides the first's traffic
+_OVERLAPPING = 6  # rounds of the mixed term, of which no kernel hides the first one's traffic
 
 
 def gathers_rows(pattern: Pattern, grid: Grid) -> bool:
@@ -55,7 +55,9 @@ def slabs(pattern: Pattern, grid: Grid) -> tuple[int, int]:
     rows = sum(map(len, pattern.row_groups)) / grid.beta.parts
     gathered = rows * max(map(len, pattern.column_groups))
     elements = max(windows.SLAB, math.ceil(gathered / (2 * _SLABS * grid.alpha.parts)))
-    least = min(_OVERLAPPING, int(2 * gathered / windows.SLAB)) if grid.size > 1 else 1
+    # More rounds overlap better, as long as each block's launch stays large.
+    affordable = int(2 * gathered / (windows.SLAB * len(pattern.row_groups)))
+    least = min(_OVERLAPPING, affordable) if grid.size > 1 else 1
     return max(1, least, math.ceil(gathered / (2 * elements))), elements
 
 

@@ -11,6 +11,7 @@ same to the bit on all ranks, and whatever else steers the ranks is taken from r
 from __future__ import annotations
 
 import os
+import pickle
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -125,8 +126,18 @@ class Team:
         return self.sum(np.zeros(np.shape(values)) if self.rank else values)
 
     def decided(self, decide: Callable[[], _Item]) -> _Item:
-        """What `decide` gives on rank 0, which alone calls it. It must not be collective."""
-        return self.broadcast(None if self.rank else decide())
+        """What `decide` gives on rank 0, which alone calls it. It must not be collective.
+
+        It is for small things. Unlike `broadcast` it polls, and so can name a rank that hangs.
+        """
+        if isinstance(self.comm, LocalComm):
+            return self.broadcast(None if self.rank else decide())
+        decision = None if self.rank else decide()
+        message = bytearray(b"" if self.rank else pickle.dumps(decision))
+        length = int(self.sum(len(message)))
+        message = bytearray(length) if self.rank else message
+        self.patience.until(self.comm.Ibcast(message).Test)
+        return pickle.loads(message) if self.rank else cast(_Item, decision)
 
     def maximum(self, values: np.ndarray) -> np.ndarray:
         """The elementwise maximum over the ranks of a short array."""

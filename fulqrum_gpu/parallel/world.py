@@ -1,13 +1,17 @@
 """Starting MPI, and catching a launcher or a setting that does not match the library."""
 
+import faulthandler
 import os
 import sys
+from pathlib import Path
 from types import ModuleType
 
-from fulqrum_gpu.parallel.job import launcher
+from fulqrum_gpu.config import timeout_in
+from fulqrum_gpu.parallel.job import launcher, unconnected_tasks
 from fulqrum_gpu.parallel.local import LocalComm
 from fulqrum_gpu.parallel.team import Communicator
 
+_MAPS = Path("/proc/self/maps")
 _ALONE = "If this process is meant to work alone, give --single, or in Python comm=LocalComm()"
 NO_LIBRARY = "load your MPI's module (on a Cray, cray-mpich-abi), or pip install mpich"
 
@@ -28,40 +32,60 @@ def mpi_library() -> str:
     return library_name(MPI.Get_library_version())
 
 
-def _started() -> ModuleType:
+def _started(seconds: float | None) -> ModuleType:
     """mpi4py's MPI. Only one thread at a time calls it, and more would cost Open MPI its UCX."""
     import mpi4py
 
-    ours = "mpi4py.MPI" not in sys.modules
-    if ours and "thread_level" not in vars(mpi4py.rc):
-        mpi4py.rc.thread_level = "serialized"
-    if ours and os.environ.get("MPICH_GPU_SUPPORT_ENABLED") == "1":
-        mpi4py.rc(initialize=False, finalize=True)  # until we know that it can start
+    if "mpi4py.MPI" not in sys.modules:
+        if "thread_level" not in vars(mpi4py.rc):
+            mpi4py.rc.thread_level = "serialized"
+        if _cray_wants_gpus() or unconnected_tasks():
+            mpi4py.rc(initialize=False, finalize=True)  # until we have seen the library
+    elif sys.modules["mpi4py.MPI"].Is_initialized():
+        seconds = None
+    if seconds:  # MPI_Init holds Python's lock, so no thread of ours could end it
+        faulthandler.dump_traceback_later(seconds, exit=True, file=sys.__stderr__ or 2)
+    try:
+        return _wait_for_all_ranks_to_start_mpi()
+    finally:
+        if seconds:
+            faulthandler.cancel_dump_traceback_later()
+
+
+def _wait_for_all_ranks_to_start_mpi() -> ModuleType:
+    """A timeout prints this name."""
     from mpi4py import MPI
 
     if not MPI.Is_initialized():
-        _require_cray_gpu_library(MPI)
+        _foresee_abort(MPI.Get_library_version())
         MPI.Init_thread(MPI.THREAD_SERIALIZED)
     return MPI
 
 
-def _require_cray_gpu_library(mpi: ModuleType) -> None:
-    wanted = os.environ.get("MPICH_GPU_SUPPORT_ENABLED") == "1"
-    if wanted and "CRAY" in mpi.Get_library_version():
-        with open("/proc/self/maps") as mapped:
-            if "libmpi_gtl" not in mapped.read():
-                raise _WouldAbort(
-                    "MPICH_GPU_SUPPORT_ENABLED=1 makes Cray's MPI abort without its GTL library, "
-                    "which mpi4py has not loaded. Set MPICH_GPU_SUPPORT_ENABLED=0, since NCCL and "
-                    "host_mpi do not need it, or put libmpi_gtl_cuda.so in LD_PRELOAD"
-                )
+def _cray_wants_gpus() -> bool:
+    return os.environ.get("MPICH_GPU_SUPPORT_ENABLED") == "1"
 
 
-def world() -> Communicator:
-    """MPI.COMM_WORLD; with no launcher and no MPI that can start, a communicator of one."""
+def _foresee_abort(library: str) -> None:
+    if "CRAY" in library and _cray_wants_gpus() and "libmpi_gtl" not in _MAPS.read_text():
+        raise _WouldAbort(
+            "MPICH_GPU_SUPPORT_ENABLED=1 makes Cray's MPI abort without its GTL library, which "
+            "mpi4py has not loaded. Set MPICH_GPU_SUPPORT_ENABLED=0, since NCCL and host_mpi do "
+            "not need it, or put libmpi_gtl_cuda.so in LD_PRELOAD"
+        )
+    if "Open MPI" in library and unconnected_tasks():  # a build for Slurm's own PMI would start
+        text = "srun offers no PMIx, without which Open MPI mostly aborts: use srun --mpi=pmix"
+        print(f"fulqrum_gpu: {text}. {_ALONE}", file=sys.stderr, flush=True)
+
+
+def world(patience: float | None = None) -> Communicator:
+    """MPI.COMM_WORLD; with no launcher and no MPI that can start, a communicator of one.
+
+    The process ends if the other ranks do not start MPI within FQ_TIMEOUT, or else `patience`.
+    """
     name, started = launcher() or ("", 1)
     try:
-        mpi = _started()
+        mpi = _started(timeout_in(None) or patience)
     except _WouldAbort:
         if name:
             raise

@@ -28,12 +28,15 @@ def mpirun(a: Host, b: Host, layout: str, *words: object, **env: str) -> Process
 
 def doctor(a: Host, b: Host) -> str:
     job = mpirun(a, b, "aabb", "fulqrum-gpu", "doctor").succeed()
-    return water.require_healthy(job.out, 4, "Open MPI's mpirun") + " on 2 + 2 ranks"
+    speeds = re.search(r"\S+ GB/s inside a node and \S+ GB/s between 2 nodes", job.out)
+    require(speeds, "doctor prints no bandwidth for both kinds of link")
+    return water.require_healthy(job.out, 4, "Open MPI's mpirun") + f" on 2 + 2 ranks; {speeds[0]}"
 
 
 def solve(a: Host, b: Host) -> str:
     job = mpirun(a, b, "aabb", *water.SOLVE, "--json", "--rdm", 2, "--out", "out.npz").succeed()
     found = water.require_solved(job.out, 4)
+    require(found["nodes"] == 2, f"it ran on {found['nodes']} node(s)")
     require((a.folder / "out.npz").exists(), "there is no out.npz")
     least = min(a.received(), b.received())
     require(least > 8 * found["amplitudes_held"], f"only {least} bytes crossed the link")

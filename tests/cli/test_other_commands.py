@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 
 import pytest
 
@@ -63,6 +64,30 @@ def test_a_replay_says_that_it_is_a_projection_and_counts_as_plan_does(command, 
     assert replay["rows"][0]["received_MB"] * 1e6 == pytest.approx(plan["received_bytes"], rel=0.5)
 
 
+def test_a_replay_on_two_speeds(command, device):
+    case = ["bench", "--generate", "9,4,100", "--replay", 4, "--grid", "2x2", "--exchange", "panel"]
+    case += ["--ranks-per-node", 2, "--repeats", 1, "--device", device, "--json"]
+    # So slow a network that the kernels are nothing beside it.
+    (row,) = json.loads(command(*case, "--network-bandwidth", 1e-8)[1])["rows"]
+    share = 8 * 100**2 / 4 / 1e6
+    assert row["between_nodes_MB"] == row["inside_nodes_MB"] == pytest.approx(8 * share, rel=0.02)
+    for product in ("", "cheap_"):
+        assert row[f"{product}overlapped_ms"] <= row[f"{product}projected_ms"]
+        on_the_wire = 1e3 * row[f"{product}between_nodes_MB"] / 4 / 1e-5
+        assert row[f"{product}overlapped_ms"] == pytest.approx(on_the_wire, rel=0.3)
+    assert command("bench", "--ranks-per-node", 2)[0] == command("bench", "--replay", 5000)[0] == 2
+
+
+def test_plan_keeps_the_larger_traffic_inside_the_nodes(command):
+    case = ["plan", "--generate", "16,8,12000", "--ranks", 64, "--exchange", "panel"]
+    one, eight = (json.loads(command(*case, "--json", "--ranks-per-node", n)[1]) for n in (64, 8))
+    assert one["between_nodes_bytes"] == 0 and eight["nodes"] == 8
+    assert eight["between_nodes_bytes"] < eight["inside_nodes_bytes"]
+    # Were a node a line of an 8 x 8 grid, the whole matrix would reach the seven others.
+    assert eight["between_nodes_bytes"] < 5 * 8 * eight["dimension"]
+    assert "between nodes" in command(*case, "--ranks-per-node", 8)[1]
+
+
 def test_plan_for_1024_ranks(command):
     status, stdout, _ = command("plan", "--generate", "18,9,40000", "--ranks", 1024, "--json")
     plan = json.loads(stdout)
@@ -96,6 +121,7 @@ def test_doctor_under_mpirun(mpirun):
     assert done.returncode == 0 and "2 rank(s)" in done.stdout, done.stdout + done.stderr
     parts = [line.split()[0] for line in done.stdout.splitlines()]
     assert {"driver", "CuPy", "NVRTC", "NCCL", "MPI", "PRIMME", "product"} <= set(parts)
+    assert float(re.search(r"bandwidth +ok +(\S+) GB/s inside a node", done.stdout)[1]) > 0
 
 
 def test_doctor_names_a_launcher_that_does_not_match(command, monkeypatch):
@@ -104,9 +130,13 @@ def test_doctor_names_a_launcher_that_does_not_match(command, monkeypatch):
     assert status == 1 and "does not match the library" in stdout
 
 
-def test_doctor_says_how_to_mend_a_cupy_for_another_driver(command, monkeypatch):
-    monkeypatch.setattr(doctor, "driver_version", lambda: 12040)
-    monkeypatch.setattr(cuda_driver, "capabilities", lambda: [80])
+@pytest.mark.parametrize(
+    ("driver", "card", "cause"), [(12040, 80, "CUDA 12 driver"), (13000, 70, "capability 7.5")]
+)
+def test_doctor_says_how_to_mend_a_cupy_that_is_too_new(command, monkeypatch, driver, card, cause):
+    monkeypatch.setattr(doctor, "driver_version", lambda: driver)
+    monkeypatch.setattr(cuda_driver, "capabilities", lambda: [card])
     monkeypatch.setattr(doctor, "_cupy_builds", lambda: ["cupy-cuda13x"])
     status, stdout, _ = command("doctor")
     assert status == 1 and "pip uninstall cupy-cuda13x" in stdout and ".[cuda12]" in stdout
+    assert cause in stdout
