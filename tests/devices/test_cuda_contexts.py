@@ -76,8 +76,8 @@ import cupy
 from fulqrum_gpu.devices.cuda_driver import capabilities, has_context
 from fulqrum_gpu.parallel.placement import visible_cards
 assert visible_cards()[0] and cupy.cuda.runtime.getDevice() == 0
-assert capabilities()[0] == int(cupy.cuda.Device(0).compute_capability)
-cupy.cuda.runtime.getDeviceProperties(0)
+card = cupy.cuda.runtime.getDeviceProperties(0)
+assert capabilities()[0] == 10 * card["major"] + card["minor"]
 assert not has_context(0)
 cupy.cuda.runtime.setDevice(0)
 assert has_context(0)

@@ -29,12 +29,19 @@ def solve(**options):
     return fulqrum_gpu.solve(hamiltonian, problem.alpha, problem.beta, comm=comm, **options)
 
 
+def polling(frame):
+    """Such calls vary in number."""
+    callers = frame.f_back, getattr(frame.f_back, "f_back", None)
+    return any(caller and caller.f_code.co_name == "until" for caller in callers)
+
+
 def interrupt_at(call):
     """Send SIGINT at the package's so-manyth call of a function; give the counter of those."""
     calls = itertools.count()
 
     def profile(frame, event, _):
         ours = event == "call" and "fulqrum_gpu" in frame.f_code.co_filename
+        ours = ours and not polling(frame)
         if ours and next(calls) == call and comm.rank == 1:
             signal.raise_signal(signal.SIGINT)
 
