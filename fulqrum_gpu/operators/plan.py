@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,11 +14,11 @@ from fulqrum_gpu.model.orbsym import Labels
 from fulqrum_gpu.model.subspace import INSTEAD_OF_FULL_CI
 from fulqrum_gpu.operators.cost import Cost, Loads
 from fulqrum_gpu.operators.footprint import Footprint, Uses
+from fulqrum_gpu.operators.prices import expected_time
 from fulqrum_gpu.parallel.distribution import Pattern
 from fulqrum_gpu.parallel.grid import Grid, cut_by_work, grid_shapes, seatings
 from fulqrum_gpu.parallel.layout import Layout
 from fulqrum_gpu.parallel.options import Options
-from fulqrum_gpu.parallel.panel import slabs
 from fulqrum_gpu.parallel.runtime import Runtime
 from fulqrum_gpu.parallel.team import Team
 from fulqrum_gpu.spaces.subspace import Subspace
@@ -27,24 +26,6 @@ from fulqrum_gpu.spaces.tiling import Forecast, Tiling
 from fulqrum_gpu.tables.graph import TILE
 from fulqrum_gpu.tables.workers import TASKS
 
-
-class _Prices(NamedTuple):
-    """Of one element, in units of counted work, of which an H200 does 5e13 a second."""
-
-    moved: float  # within the device
-    inside: float  # received from the same node
-    between: float
-
-
-_PRICES = {
-    "nccl": _Prices(270, 2e3, 1e4),  # 200 and 40 GB/s
-    "cuda_mpi": _Prices(270, 3e3, 1e4),
-    "inproc": _Prices(270, 3e3, 1e4),
-    "host_mpi": _Prices(270, 4e4, 8e4),
-    "cpu": _Prices(30, 1e2, 8e2),
-}
-_LAUNCH_WORK = 5e9  # the host's calls for one block in one round, which a cheap product waits for
-_RING_PADDING = 0.18  # tables cut by source share pad this much more for each doubling of ranks
 _MOST_RANKS = 1 << 16
 _QUICK_STRINGS = 50_000  # beyond this, a job that clearly cannot fit is refused without its links
 
@@ -178,27 +159,6 @@ class Need:
         return self.on_device <= machine.free_bytes and self.fits_host(machine)
 
 
-def _time(cost: Cost, machine: Machine) -> float:
-    """The slowest rank's work, and the traffic that it cannot hide."""
-    layout, (moved, inside, between) = cost.layout, _PRICES[machine.link]
-    work = float((cost.work() + moved * cost.moved()).max())
-    inputs, sums = cost.traffic
-    # A buffer of inputs takes no more until it has been unpacked.
-    early = float((inside * inputs.inside + between * inputs.between + moved * inputs.total).max())
-    late = float((inside * sums.inside + between * sums.between).max())
-    rounds = slabs(cost.pattern, layout.grid)[0]
-    if layout.exchange != "panel":
-        work *= 1 + _RING_PADDING * math.log2(machine.ranks)
-        rounds = machine.ranks
-    if not machine.on_gpu:
-        return work + early * (1 if layout.double_buffer else 2) + late
-    work += _LAUNCH_WORK * rounds * len(cost.pattern.pairs)
-    if layout.exchange == "ring" and not layout.double_buffer:
-        return work + early
-    # Of the two lanes the slower sets the pace, and the other adds one round.
-    return max(work, early) + min(work, early) / max(rounds, 2) + late
-
-
 def choose_layout(demand: Demand, machine: Machine) -> tuple[Cost, str]:
     """The layout with its costs, and the reason for it."""
     least = _least_ranks(demand, machine)
@@ -206,7 +166,9 @@ def choose_layout(demand: Demand, machine: Machine) -> tuple[Cost, str]:
         need = int(demand.itemsize * demand.vectors * demand.pattern.dimension / machine.ranks)
         raise _refusal(demand, machine, need, f"it takes more than {least} ranks", math.inf)
     loads = Loads.of(demand.subspace, demand.found)
-    ranked = sorted(_candidates(demand, loads, machine), key=lambda cost: _time(cost, machine))
+    ranked = sorted(
+        _candidates(demand, loads, machine), key=lambda cost: expected_time(cost, machine.link)
+    )
     needs: list[Need] = []
     for cost in ranked:
         needs.append(Need.of(cost, demand, machine))
