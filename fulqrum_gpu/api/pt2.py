@@ -9,6 +9,7 @@ from typing import Unpack
 from fulqrum_gpu import interrupts
 from fulqrum_gpu.api.matrices import HasAmplitudes, MatrixState
 from fulqrum_gpu.api.result import Result
+from fulqrum_gpu.config import timeout_in
 from fulqrum_gpu.formats.fulqrum import as_hamiltonian
 from fulqrum_gpu.methods.inside import Moments
 from fulqrum_gpu.methods.perturbation import intruder_warning, perturbation
@@ -21,6 +22,7 @@ from fulqrum_gpu.operators.terms import require_same_problem
 from fulqrum_gpu.parallel.options import Keywords, check_options
 from fulqrum_gpu.parallel.runtime import Runtime
 from fulqrum_gpu.parallel.team import Team
+from fulqrum_gpu.parallel.waiting import inside_call
 from fulqrum_gpu.parallel.world import world
 
 
@@ -48,7 +50,7 @@ def pt2(
         operator_options: keywords of TileGPUResidentHamiltonian. A result stays on its own ranks
             and device, unless these name others.
     """
-    with interrupts.deferred(), ExitStack() as stack:
+    with interrupts.deferred(), inside_call(), ExitStack() as stack:
         _require_alike(state, operator_options)
         if isinstance(state, Result):
             stack.enter_context(state._runtime.active())
@@ -83,7 +85,7 @@ def _require_alike(state: object, keywords: Keywords) -> None:
     runtime = state._runtime if isinstance(state, Result) else None
     comm = keywords.get("comm")
     if comm is None:
-        comm = runtime.comm if runtime else world()
+        comm = runtime.comm if runtime else world(timeout_in(keywords.get("config")))
     with closing(Team(comm, keywords.get("config"))) as team, team.together():
         if runtime and runtime.closed:
             raise ValueError("the result has been closed, so its vectors are gone")
@@ -104,7 +106,7 @@ def _of_result(
     runtime: Runtime, hamiltonian: MolecularHamiltonian, result: Result, root: int
 ) -> AnyState:
     """Where it is, if that is the runtime and H has the symmetry in which it is stored."""
-    state = result._state(root)
+    state = result._state("pt2", root)
     storage, subspace = state.storage, state.storage.subspace
     if subspace.norb != hamiltonian.norb:
         raise ValueError(

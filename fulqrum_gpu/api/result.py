@@ -66,9 +66,9 @@ class Result:
         listed = isinstance(self._subspace, ListSubspace) and self._subspace.listed
         return listed.to_ints() if listed else None
 
-    def _state(self, root: int, **arguments: object) -> AnyState:
+    def _state(self, method: str, root: int, **arguments: object) -> AnyState:
         require_count("root", root, 0)
-        self._runtime.team.require_same({"roots": root, **arguments})
+        self._runtime.team.require_same({method: None, "roots": root, **arguments})
         if root >= len(self.energies):
             raise ValueError(f"there is no root {root}: the result holds {len(self.energies)}")
         return self._states[root]
@@ -85,12 +85,12 @@ class Result:
         Of a list there is one for each of `determinants`.
         """
         with self._runtime.active():
-            return self._state(root).amplitudes()
+            return self._state("amplitudes", root).amplitudes()
 
     def occupancies(self, root: int = 0) -> tuple[np.ndarray, np.ndarray]:
         """The mean occupation of each orbital, alpha and beta."""
         with self._runtime.active():
-            of_alpha, of_beta = string_sizes(self._state(root))
+            of_alpha, of_beta = string_sizes(self._state("occupancies", root))
             alpha, beta = self._subspace.graphs
             own = of_alpha.weights @ alpha.occupations, of_beta.weights @ beta.occupations
             agreed = self._runtime.team.agreed(own)
@@ -99,13 +99,14 @@ class Result:
     def rdms(self, root: int = 0, *, rank: int = 1, spin_summed: bool = False) -> Rdms:
         """As TileGPUResidentHamiltonian.compute_rdms."""
         with self._runtime.active():
-            return density_matrices(self._state(root), rank, spin_summed)
+            return density_matrices(self._state("rdms", root), rank, spin_summed)
 
     def leading_determinants(self, count: int = 10, root: int = 0) -> Determinants:
         """The determinants of largest magnitude, largest first."""
         with self._runtime.active():
             require_count("count", count, 1)
-            alpha, beta, amplitudes = leading_determinants(self._state(root, counts=count), count)
+            state = self._state("leading_determinants", root, counts=count)
+            alpha, beta, amplitudes = leading_determinants(state, count)
         return Determinants(
             self.alpha_strings[self._subspace.alpha.order[alpha]],
             self.beta_strings[self._subspace.beta.order[beta]],
@@ -119,7 +120,7 @@ class Result:
         """
         with self._runtime.active():
             require_number("threshold", threshold, 0, np.inf, open_low=False)
-            found = string_sizes(self._state(root, thresholds=threshold))
+            found = string_sizes(self._state("carryover_strings", root, thresholds=threshold))
         lists = []
         for spin, sizes in zip((self._subspace.alpha, self._subspace.beta), found, strict=True):
             kept = np.flatnonzero(sizes.maxima[spin.positions] >= threshold)

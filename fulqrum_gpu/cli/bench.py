@@ -22,6 +22,7 @@ from fulqrum_gpu.parallel.runtime import Runtime
 from fulqrum_gpu.parallel.team import Communicator, Team
 
 _DEFAULT_CASE = (16, 5, 600)
+_NETWORK_BANDWIDTH = 50.0
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,9 +44,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="project N ranks from one device",
     )
     add("--ranks-per-node", type=inputs.positive, metavar="N", help="for --replay (default: all)")
-    for flag, default, where in (("", 200.0, "inside a node"), ("network-", 50.0, "between nodes")):
-        text = f"for --replay: of each rank {where} (default: {default:g})"
-        add(f"--{flag}bandwidth", type=float, default=default, metavar="GB/S", help=text)
+    text = "for --replay: of each rank inside a node (default: 200)"
+    add("--bandwidth", type=float, default=200.0, metavar="GB/S", help=text)
+    text = f"for --ranks-per-node: of each rank between nodes (default: {_NETWORK_BANDWIDTH:g})"
+    add("--network-bandwidth", type=float, metavar="GB/S", help=text)
     add("--csv", metavar="FILE", help="also write the table of --scaling or --replay here")
     add("--json", action="store_true", help="print one JSON object")
 
@@ -79,6 +81,10 @@ def run(args: argparse.Namespace, comm: Communicator, team: Team) -> int:
         raise ValueError("--irrep applies to --solver-product")
     if args.ranks_per_node is not None and not args.replay:
         raise ValueError("--ranks-per-node applies to --replay")
+    if args.network_bandwidth is None:
+        args.network_bandwidth = _NETWORK_BANDWIDTH
+    elif args.ranks_per_node is None:
+        raise ValueError("--network-bandwidth applies to --replay with --ranks-per-node")
     if args.scaling or args.replay:
         return scaling.run(args, comm, team)
     if args.csv is not None:

@@ -14,11 +14,12 @@ from typing import NoReturn
 
 from fulqrum_gpu import interrupts
 from fulqrum_gpu.cli.report import own_standard_output
+from fulqrum_gpu.config import timeout_in
 from fulqrum_gpu.log import configure_gpu_logging, log
 from fulqrum_gpu.parallel.job import may_have_peers
 from fulqrum_gpu.parallel.local import LocalComm
 from fulqrum_gpu.parallel.team import Communicator, Team
-from fulqrum_gpu.parallel.waiting import DEFAULT_TIMEOUT
+from fulqrum_gpu.parallel.waiting import DEFAULT_TIMEOUT, note_meeting
 from fulqrum_gpu.parallel.world import world
 
 FAILED, BAD_INPUT = 1, 2
@@ -63,11 +64,13 @@ def _communicator(words: Sequence[str], args: argparse.Namespace | None) -> Comm
     backend = getattr(args, "backend", None) or os.environ.get("FQ_DIST_BACKEND", "")
     needed = may_have_peers() or backend.strip().lower() == "cuda_mpi"
     alone = not needed or "--single" in words or "plan" in words[:1]
-    return LocalComm() if alone else world(DEFAULT_TIMEOUT)
+    return LocalComm() if alone else world(timeout_in(None) or DEFAULT_TIMEOUT)
 
 
 def run(words: list[str], *, own_process: bool) -> int:
     """The exit status of a command."""
+    if words[:1] == ["--single"]:
+        words = [*words[1:], "--single"]
     if words[:1] == ["build-primme"]:
         from fulqrum_gpu.eigen.primme import build
 
@@ -85,8 +88,9 @@ def run(words: list[str], *, own_process: bool) -> int:
     except RuntimeError as error:
         if words[:1] == ["doctor"]:
             return _module("doctor").run_without_mpi(str(error))
-        print(f"fulqrum-gpu: error: {error}", file=sys.stderr)
-        return FAILED
+        print(f"fulqrum-gpu: error: {refusal or error}", file=sys.stderr)
+        return BAD_INPUT if refusal else FAILED
+    note_meeting(comm.Get_size())  # a command leaves no rank any work of its own
     team = Team(comm)
     mode = getattr(args, "log", "summary")
     configure_gpu_logging(mode)

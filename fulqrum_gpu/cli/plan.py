@@ -100,6 +100,7 @@ class _Laid(NamedTuple):
 def _of_product(problem: Problem, machine: Machine) -> _Laid:
     problem, (cost, reason) = problem.planned(lambda demand: choose_layout(demand, machine))
     demand, layout = problem.demand(), cost.layout
+    reason = reason if machine.options.config.exchange == "auto" else "asked for"
     sizes = Distribution(demand.pattern, layout.grid).sizes
     counted = Need.of(cost, demand, machine), sizes, cost.work(), cost.received()
     return _Laid(problem, *counted, layout.grid.shape, layout.exchange, reason)

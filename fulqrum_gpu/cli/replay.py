@@ -12,6 +12,7 @@ import numpy as np
 from fulqrum_gpu.cli.measure import median_seconds, timed
 from fulqrum_gpu.cli.measure_cheap import why_not_cheap
 from fulqrum_gpu.devices.base import Array
+from fulqrum_gpu.log import log
 from fulqrum_gpu.operators.cheap import CheapOperator
 from fulqrum_gpu.operators.operator import Operator
 from fulqrum_gpu.operators.plan import Demand, Machine, choose_layout
@@ -149,6 +150,7 @@ def replay(
     why_not = why_not_cheap(operator)
     cheap = None if why_not else _cheap(operator, exact.x, args.repeats)
     for ranks in args.replay:
+        log.info("replaying %d ranks", ranks)
         nodes = nodes_of(ranks, args.ranks_per_node or ranks)
         cost, _ = choose_layout(demand, Machine(nodes, free, "nccl", check_options(ranks, options)))
         layout, work = cost.layout, cost.work()

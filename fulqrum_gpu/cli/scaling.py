@@ -20,6 +20,7 @@ from fulqrum_gpu.parallel.local import LocalComm
 from fulqrum_gpu.parallel.options import Keywords
 from fulqrum_gpu.parallel.runtime import Runtime
 from fulqrum_gpu.parallel.team import Communicator, Team
+from fulqrum_gpu.parallel.waiting import note_parting
 from fulqrum_gpu.spaces.state import everyones_chunks
 
 _AGREEMENT = 1e-11  # relative to the largest element
@@ -75,7 +76,7 @@ def _measure(
         if runtime.team.rank:
             for _chunk in chunks:  # only rank 0 looks at them
                 pass
-            runtime.team.part()
+            note_parting()
             return [], ""
         with closing(_alone(args, runtime.workers.count)) as alone, alone.active():
             one = time_products(benchmarked(alone, given, args)[0], args.repeats)

@@ -146,7 +146,16 @@ class Cost:
         stored, whole = self._shares
         packed = self.pattern.sign is not None
         estimate = Estimate(self.layout, whole / 2 if packed else stored, packed=packed)
-        return estimate.inputs(), estimate.sums()
+        return estimate.inputs(self._overhangs()), estimate.sums()
+
+    def _overhangs(self) -> tuple[float, float]:
+        """Of the mixed and the same-spin term, whose rounds cut a triangle in consecutive parts."""
+        pattern, p_beta = self.pattern, self.layout.grid.beta.parts
+        found, rounds = np.zeros(2), slabs(pattern, self.layout.grid)[0]
+        for pair in filter(pattern.is_triangle, pattern.pairs):
+            side = len(pattern.row_groups[pair[0]])
+            found += [side**2 / 2 * windows.overhang(n, side / p_beta) for n in (rounds, p_beta)]
+        return tuple(found / max(1, pattern.dimension))
 
     def received(self) -> Traffic:
         """Both together."""

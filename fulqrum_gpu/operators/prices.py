@@ -16,9 +16,9 @@ class _Prices(NamedTuple):
 
 
 _PRICES = {
-    "nccl": _Prices(270, 2e3, 1e4),  # 200 and 40 GB/s
-    "cuda_mpi": _Prices(270, 3e3, 1e4),
-    "inproc": _Prices(270, 3e3, 1e4),
+    "nccl": _Prices(270, 2e3, 8e3),  # 200 and 50 GB/s
+    "cuda_mpi": _Prices(270, 3e3, 8e3),
+    "inproc": _Prices(270, 3e3, 8e3),
     "host_mpi": _Prices(270, 4e4, 8e4),
     "cpu": _Prices(30, 1e2, 8e2),
 }

@@ -96,6 +96,12 @@ def _running_mpi() -> ModuleType | None:
     return mpi if running and mpi.COMM_WORLD.Get_size() > 1 else None
 
 
+def require_running_mpi() -> None:
+    """After its end, MPI answers any call by killing the process."""
+    if (mpi := sys.modules.get("mpi4py.MPI")) and mpi.Is_finalized():
+        raise ValueError("MPI has been finalised; one process can go on with comm=LocalComm()")
+
+
 def shared_by(error: BaseException) -> int:
     """How many ranks are known to be raising this error."""
     return getattr(error, "_shared_by", 1)

@@ -12,11 +12,13 @@ from contextlib import closing, contextmanager
 from typing import NamedTuple, cast
 
 from fulqrum_gpu import interrupts
+from fulqrum_gpu.config import timeout_in
 from fulqrum_gpu.parallel.local import LocalComm
 from fulqrum_gpu.parallel.options import Keywords, check_options
 from fulqrum_gpu.parallel.runtime import Runtime
 from fulqrum_gpu.parallel.seats import Seat, all_seated
 from fulqrum_gpu.parallel.team import Communicator, Team
+from fulqrum_gpu.parallel.waiting import inside_call
 from fulqrum_gpu.parallel.world import world
 
 #: GPU memory that stays in the pool, since a small solve would ask the driver for it 400 times.
@@ -70,8 +72,8 @@ def lasting_runtime(keywords: Keywords) -> Iterator[Runtime]:
     An error closes it. Otherwise it is left without buffers and with its threads idle.
     """
     given = keywords.get("comm")
-    with interrupts.deferred():
-        comm = world() if given is None else given
+    with interrupts.deferred(), inside_call():
+        comm = world(timeout_in(keywords.get("config"))) if given is None else given
         with closing(Team(comm, keywords.get("config"))) as team:
             slot = _slot(comm)
             runtime = _renewed(slot, team, keywords)

@@ -31,6 +31,7 @@ class LocalComm:
     """
 
     _COLLECTIVE_TAG = -1
+    timeout: float | None = None  # the seconds of a wait, after which the whole group fails
 
     def __init__(self) -> None:
         self.rank, self.size, self._post = 0, 1, _Post()
@@ -75,7 +76,8 @@ class LocalComm:
     def recv(self, *, source: int, tag: int = 0) -> object:
         with self._post.changed:
             box = self._post.boxes[source, self.rank, tag]
-            self._post.changed.wait_for(lambda: box or self._post.failure)
+            if not self._post.changed.wait_for(lambda: box or self._post.failure, self.timeout):
+                self.fail(f"rank {self.rank} waited {self.timeout:g} s in vain for rank {source}")
             if not box:
                 raise RuntimeError(self._post.failure)
             return box.popleft()

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import asdict, replace
 
 from fulqrum_gpu import interrupts
+from fulqrum_gpu.config import timeout_in
 from fulqrum_gpu.devices.base import DOUBLE
 from fulqrum_gpu.devices.short import Short
 from fulqrum_gpu.parallel.algebra import Algebra
@@ -17,6 +18,7 @@ from fulqrum_gpu.parallel.options import Keywords, check_options
 from fulqrum_gpu.parallel.placement import nodes_of, place
 from fulqrum_gpu.parallel.team import Team
 from fulqrum_gpu.parallel.transports import InProcess
+from fulqrum_gpu.parallel.waiting import inside_call, note_meeting, note_parting
 from fulqrum_gpu.parallel.world import world
 from fulqrum_gpu.tables.workers import limiting_blas
 
@@ -42,8 +44,8 @@ class Runtime:
         self.keywords = keywords
         self.seconds = Stopwatch()
         self.closed = False
-        with interrupts.deferred(), ExitStack() as undo:
-            self.comm = world() if comm is None else comm
+        with interrupts.deferred(), inside_call(), ExitStack() as undo:
+            self.comm = world(timeout_in(keywords.get("config"))) if comm is None else comm
             self.team = team = Team(self.comm, keywords.get("config"))
             undo.callback(team.close)
             with team.together():
@@ -62,6 +64,7 @@ class Runtime:
                 )
                 undo.callback(self.transport.close)
             undo.pop_all()
+        note_meeting(team.size)  # its maker goes straight on to use it
         self.executor = Executor(team, self.device, self.transport)
         self.algebra = Algebra(team, self.device)
         #: The free bytes of the rank with the least, when they were last measured.
@@ -106,7 +109,7 @@ class Runtime:
     def alone(self) -> Iterator["Runtime"]:
         """This rank as a job of its own, on the same device, threads and share of the memory."""
         self.release()
-        self.team.part()
+        note_parting()
         single = copy.copy(self)
         single.comm = LocalComm()
         single.team = Team(single.comm)

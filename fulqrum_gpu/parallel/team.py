@@ -24,9 +24,9 @@ from fulqrum_gpu import interrupts
 from fulqrum_gpu.config import timeout_in
 from fulqrum_gpu.model.memory import NoHostRoom
 from fulqrum_gpu.parallel.copies import free_copy, private_copy
-from fulqrum_gpu.parallel.job import guard_mpi_rank, lineage, shared_by
+from fulqrum_gpu.parallel.job import guard_mpi_rank, lineage, require_running_mpi, shared_by
 from fulqrum_gpu.parallel.local import LocalComm
-from fulqrum_gpu.parallel.waiting import Patience, end_job
+from fulqrum_gpu.parallel.waiting import Patience, end_job, inside_call, note_collective
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -59,11 +59,14 @@ class Team:
             raise ValueError(
                 f"comm must be an mpi4py communicator or a LocalComm, not {type(comm).__name__}"
             )
+        if not isinstance(comm, LocalComm):
+            require_running_mpi()
+            if not comm:
+                raise ValueError("comm is MPI.COMM_NULL, or has been freed")
         self.rank: int = comm.Get_rank()
         self.size: int = comm.Get_size()
         self.in_process = isinstance(comm, LocalComm)
         self._pid = os.getpid()
-        self._depth = 0  # of `together`
         self._name = ""
         self.comm: Communicator
         timeout = timeout_in(config)
@@ -73,11 +76,11 @@ class Team:
             guard_mpi_rank()
         with interrupts.deferred():
             if isinstance(comm, LocalComm) or self.size == 1:
-                self.comm = comm.Dup() if self.size > 1 else LocalComm()
-                self.patience = Patience(None, timeout, private=True)
+                self.comm = local = comm.Dup() if isinstance(comm, LocalComm) else LocalComm()
+                local.timeout = timeout
+                self.patience = Patience(None, timeout)
             else:
-                self.comm, self._name = private_copy(comm, self, timeout)
-                self.patience = Patience(self.comm, timeout, private=True)
+                self.comm, self._name, self.patience = private_copy(comm, self, timeout)
 
     @property
     def forked(self) -> bool:
@@ -93,10 +96,6 @@ class Team:
         """Collective."""
         if not self.forked:
             free_copy(self._name)
-
-    def part(self) -> None:
-        """Some ranks will now work alone, for however long, before the next collective."""
-        self.patience.met = False
 
     def check(self) -> None:
         """Wait for all ranks; raise if one of them has failed."""
@@ -179,7 +178,7 @@ class Team:
     def together(self) -> Iterator[None]:
         """Raise on every rank what is raised inside on any."""
         self.require_own()
-        with interrupts.deferred(), self._inside():
+        with interrupts.deferred(), inside_call():
             try:
                 yield
             except BaseException as error:
@@ -189,17 +188,6 @@ class Team:
             self.check()
             if not isinstance(self.comm, LocalComm):
                 interrupts.forget_unshared()
-
-    @contextmanager
-    def _inside(self) -> Iterator[None]:
-        """A call of this package. Outside, the ranks are at the user's own work."""
-        self._depth += 1
-        try:
-            yield
-        finally:
-            self._depth -= 1
-            if not self._depth:
-                self.part()
 
     def announce(self, error: BaseException) -> BaseException:
         """Make the other ranks raise `error` from the collective that they enter next.
@@ -242,7 +230,7 @@ class Team:
         else:
             self.patience.until(self.comm.Ireduce(values, None if self.rank else total).Test)
             self.patience.until(self.comm.Ibcast(total).Test)
-        self.patience.met = self._depth > 0
+        note_collective(self.size)
         return total
 
     def _allgather(self, obj: _Item) -> list[_Item]:

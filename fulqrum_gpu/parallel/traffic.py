@@ -67,8 +67,11 @@ class Estimate:
             rows.append(np.bincount(numbers[:ranks], values, 2 * ranks)[numbers[ranks:]])
         return np.array([*rows, values * (theirs == own)])
 
-    def inputs(self) -> Traffic:
-        """All that can travel while kernels run: the input, and the same-spin terms' results."""
+    def inputs(self, overhangs: tuple[float, float] = (0.0, 0.0)) -> Traffic:
+        """All that can travel while kernels run: the input, and the same-spin terms' results.
+
+        The messages of the mixed and of the same-spin terms are larger by these shares.
+        """
         shares, i, j, layout = self._shares, self._i, self._j, self._layout
         if layout.exchange != "panel":
             relays = self._sums(self._ones, 0 * i, 0 * i)[1] if layout.exchange != "ring" else 1
@@ -81,7 +84,8 @@ class Estimate:
             same_spin = beta + self._sums(shares, j % common, i % common) * common / len(shares)
         else:
             same_spin = beta + rows / p_alpha
-        return _split(rows, self._sums(self._ones, j, j)[1]).plus(_split(2 * same_spin, 1))
+        mixed = _split((1 + overhangs[0]) * rows, self._sums(self._ones, j, j)[1])
+        return mixed.plus(_split(2 * (1 + overhangs[1]) * same_spin, 1))
 
     def sums(self) -> Traffic:
         """The partial sums of the mixed term, which travel only once it is complete."""

@@ -39,25 +39,69 @@ def end_job(comm: MPI.Intracomm, cause: str) -> NoReturn:
     comm.Abort(1)
 
 
+class _Meeting(threading.local):
+    """Until they meet in a call of this package, ranks may be at work of their own."""
+
+    depth = 0
+    ranks = 0  # that have met
+
+
+_meeting = _Meeting()
+
+
+@contextmanager
+def inside_call() -> Iterator[None]:
+    """At the end of the outermost, the ranks part."""
+    _meeting.depth += 1
+    try:
+        yield
+    finally:
+        _meeting.depth -= 1
+        if not _meeting.depth:
+            note_parting()
+
+
+def note_meeting(ranks: int) -> None:
+    """From now on, waits among so many ranks have a limit by default."""
+    _meeting.ranks = max(_meeting.ranks, ranks)
+
+
+def note_collective(ranks: int) -> None:
+    """So many have just completed one."""
+    if _meeting.depth:
+        note_meeting(ranks)
+
+
+def note_parting() -> None:
+    """Some ranks may now work alone, for however long, before the next collective."""
+    _meeting.ranks = 0
+
+
 class Patience:
     """How long a rank waits for the others of `comm`, which is None if they are threads.
 
-    Until they have met, the others may be busy with work of their own, for which only a timeout
-    that the user has set is a limit. A `private` communicator carries nothing of the user's.
+    The roll is called on the first of `channels` that has not been freed. They are copies of `comm`
+    that carry nothing of the user's.
     """
 
-    def __init__(self, comm: MPI.Intracomm | None, timeout: float | None, *, private: bool) -> None:
-        self.met = False
+    def __init__(
+        self, comm: MPI.Intracomm | None, timeout: float | None, *channels: MPI.Intracomm | None
+    ) -> None:
         self._comm = comm
+        self._size = 1 if comm is None else comm.size
         self._timeout = timeout
-        self._private = private
+        self._channels = channels
         self._present: set[int] = set()
         self._askers: set[int] = set()
 
     @property
     def seconds(self) -> float:
-        """The limit at this moment."""
-        return self._timeout or (DEFAULT_TIMEOUT if self.met else math.inf)
+        """The limit at this moment. One that the user has set always holds."""
+        return self._timeout or (DEFAULT_TIMEOUT if _meeting.ranks >= self._size else math.inf)
+
+    @property
+    def _channel(self) -> MPI.Intracomm | None:
+        return next(filter(None, self._channels), None)
 
     def until(self, done: Callable[[], bool], peers: Collection[int] = ()) -> None:
         """Poll, and give the core away meanwhile, since ranks may outnumber cores.
@@ -75,8 +119,8 @@ class Patience:
                 looked = now
                 if now - began > self.seconds:
                     self._give_up(peers)
-                if self._comm is not None and self._private:
-                    self._listen(self._comm)
+                if channel := self._channel:
+                    self._listen(channel)
 
     @contextmanager
     def blocked(self, what: str, peers: Collection[int] = ()) -> Iterator[None]:
@@ -112,22 +156,25 @@ class Patience:
                     comm.Isend(b"", status.source, _ANSWER).Free()
 
     def _give_up(self, peers: Collection[int]) -> NoReturn:
-        """Call the roll. Whoever waits as well answers, so the silent ones are the cause."""
-        comm = self._comm
+        comm, channel = self._comm, self._channel
         where = f"a transfer with {ranks_text(peers)}" if peers else "a collective call"
         waited = f"made no progress for {self.seconds:g} s in {where}"
         if comm is None:
             raise TimeoutError(f"it {waited}. {_REMEDY}")
+        found = self._call_roll(channel) if channel else "Not all ranks have made their first call"
+        end_job(comm, f"rank {comm.rank} {waited}. {found}. {_REMEDY}")
+
+    def _call_roll(self, comm: MPI.Intracomm) -> str:
+        """Whoever waits as well answers, so the silent ones are the cause."""
         others = set(range(comm.size)) - {comm.rank}
         for rank in others:
             comm.Isend(b"", rank, _ASK).Free()
         self._listen_for(comm, _ROLL_SECONDS)
         if min(self._askers, default=comm.size) < comm.rank:  # one report is enough
             self._listen_for(comm, _ROLL_SECONDS)
-        found = "All ranks answer: the network has failed, or they have made different calls"
         if silent := others - self._present:
-            found = f"No answer from {ranks_text(silent)}: stopped, hung, cut off or busy elsewhere"
-        end_job(comm, f"rank {comm.rank} {waited}. {found}. {_REMEDY}")
+            return f"No answer from {ranks_text(silent)}: stopped, hung, cut off or busy elsewhere"
+        return "All ranks answer: the network has failed, or they have made different calls"
 
     def _listen_for(self, comm: MPI.Intracomm, seconds: float) -> None:
         end = time.monotonic() + seconds

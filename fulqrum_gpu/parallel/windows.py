@@ -96,6 +96,11 @@ def patches(distribution: Distribution, holder: int, regions: Sequence[Region]) 
     return found
 
 
+def overhang(parts: int, rows: float) -> float:
+    """The share by which rectangles exceed a triangle of so many rows, cut in so many parts."""
+    return 1 / (parts * (_BANDS if rows / parts >= _LEAST_BANDED else 1))
+
+
 def _trimmed(pattern: Pattern, region: Region, least_banded: int) -> Iterator[Region]:
     """Rectangles that cover what is stored of a region, and little else."""
     pair, rows, columns = region

@@ -6,8 +6,7 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
-from fulqrum_gpu.config import timeout_in
-from fulqrum_gpu.parallel.job import launcher, unconnected_tasks
+from fulqrum_gpu.parallel.job import launcher, require_running_mpi, unconnected_tasks
 from fulqrum_gpu.parallel.local import LocalComm
 from fulqrum_gpu.parallel.team import Communicator
 
@@ -78,14 +77,15 @@ def _foresee_abort(library: str) -> None:
         print(f"fulqrum_gpu: {text}. {_ALONE}", file=sys.stderr, flush=True)
 
 
-def world(patience: float | None = None) -> Communicator:
+def world(timeout: float | None = None) -> Communicator:
     """MPI.COMM_WORLD; with no launcher and no MPI that can start, a communicator of one.
 
-    The process ends if the other ranks do not start MPI within FQ_TIMEOUT, or else `patience`.
+    The process ends if the other ranks do not start MPI within the timeout, if there is one.
     """
+    require_running_mpi()
     name, started = launcher() or ("", 1)
     try:
-        mpi = _started(timeout_in(None) or patience)
+        mpi = _started(timeout)
     except _WouldAbort:
         if name:
             raise

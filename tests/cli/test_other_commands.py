@@ -61,7 +61,7 @@ def test_a_replay_says_that_it_is_a_projection_and_counts_as_plan_does(command, 
     replay = json.loads(stdout)
     assert status == 0 and replay["projection"] and "projection" in replay["note"]
     plan = json.loads(command("plan", *case, "--ranks", 6, "--json")[1])
-    assert replay["rows"][0]["received_MB"] * 1e6 == pytest.approx(plan["received_bytes"], rel=0.5)
+    assert replay["rows"][0]["received_MB"] * 1e6 == pytest.approx(plan["received_bytes"], rel=0.15)
 
 
 def test_a_replay_on_two_speeds(command, device):
@@ -75,7 +75,8 @@ def test_a_replay_on_two_speeds(command, device):
         assert row[f"{product}overlapped_ms"] <= row[f"{product}projected_ms"]
         on_the_wire = 1e3 * row[f"{product}between_nodes_MB"] / 4 / 1e-5
         assert row[f"{product}overlapped_ms"] == pytest.approx(on_the_wire, rel=0.3)
-    assert command("bench", "--ranks-per-node", 2)[0] == command("bench", "--replay", 5000)[0] == 2
+    for flags in (["--ranks-per-node", 2], ["--replay", 5000], ["--network-bandwidth", 1]):
+        assert command("--single", "bench", *flags)[0] == 2
 
 
 def test_plan_keeps_the_larger_traffic_inside_the_nodes(command):

@@ -12,7 +12,7 @@ from reference import molecule_like
 
 from fulqrum_gpu import GpuConfig, TileGPUResidentHamiltonian
 from fulqrum_gpu.operators.terms import HamiltonianTerms
-from fulqrum_gpu.parallel import waiting
+from fulqrum_gpu.parallel import runtime, waiting
 
 comm, (device, backend, where) = MPI.COMM_WORLD, sys.argv[1:]
 problem = molecule_like(0)
@@ -39,9 +39,15 @@ op.matvec_local(x)  # compiles, which may take one rank longer than the timeout
 waiting._ROLL_SECONDS = 1.0
 if where == "busy":
     waiting.DEFAULT_TIMEOUT = 1.0
-    time.sleep(3 * comm.rank)
+    time.sleep(2 * comm.rank)
     op.matvec_local(x)
     print("came back", flush=True)
+    runtime.place = lambda *args, place=runtime.place: stop() or place(*args)
+    operator()
+elif where == "start":
+    if comm.rank == 1:  # a roll call must not reach the program's own communicator
+        print("survived with", comm.recv(), flush=True)
+    operator(timeout=1)
 else:
     op = operator(timeout=60)
     op.matvec_local(x)

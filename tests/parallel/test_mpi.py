@@ -4,6 +4,9 @@ import os
 from pathlib import Path
 
 import pytest
+from reference import molecule_like, on_ranks, solved
+
+from fulqrum_gpu import GpuConfig
 
 HERE = Path(__file__).parent
 ROUTES = [
@@ -99,9 +102,47 @@ def test_a_stopped_rank_ends_the_job_and_is_named(launch, where):
 
 
 @pytest.mark.parametrize(("device", "backend"), ROUTES[:1])
-def test_by_default_a_rank_may_be_busy_with_its_own_work(launch):
+def test_by_default_a_rank_may_be_busy_with_its_own_work_but_not_hang_in_ours(launch):
     done = launch(2, "stopped_program.py", "busy", timeout=120)
-    assert done.stdout.count("came back") == 2 and "in a transfer with rank 1" in done.stderr
+    assert done.stdout.count("came back") == 2 and "No answer from rank 1:" in done.stderr
+
+
+@pytest.mark.parametrize(("device", "backend"), ROUTES[:1])
+def test_a_rank_that_skips_a_call_is_named(launch):
+    done = launch(2, "stopped_program.py", "start", timeout=120)
+    assert "survived" not in done.stdout and "No answer from rank 1:" in done.stderr
+
+
+def test_threads_that_skip_a_call_or_make_different_ones():
+    def run(comm):
+        result = solved(molecule_like(0, norb=4), comm, device="cpu", config=GpuConfig(timeout=60))
+        with pytest.raises(ValueError, match="different calls"):
+            result.occupancies() if comm.rank else result.amplitudes()
+        result._runtime.team.comm.timeout = 0.1
+        if comm.rank == 0:
+            with pytest.raises(RuntimeError, match="in vain for rank 1"):
+                result.rdms()
+
+    on_ranks(2, run)
+
+
+def test_after_the_end_of_mpi(mpirun):
+    code = """
+import pytest
+from mpi4py import MPI
+from fulqrum_gpu.parallel.team import Team
+from fulqrum_gpu.parallel.world import world
+with pytest.raises(ValueError, match="COMM_NULL"):
+    Team(MPI.COMM_NULL)
+team = Team(world())
+MPI.Finalize()
+team.close()
+for call in (world, lambda: Team(MPI.COMM_WORLD)):
+    with pytest.raises(ValueError, match="finalised"):
+        call()
+"""
+    done = mpirun(2, "-c", code)
+    assert done.returncode == 0 and not done.stderr, done.stderr
 
 
 def test_importing_starts_neither_mpi_nor_cuda(mpirun):

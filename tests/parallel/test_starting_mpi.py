@@ -88,6 +88,7 @@ def test_open_mpi_under_srun_without_pmix_is_explained_before_it_aborts(mpirun):
 
 
 def test_waiting_for_ranks_that_never_start_mpi_has_an_end(mpirun):
-    variables = {"LIBRARY": "", "WAIT": "60", "FQ_TIMEOUT": "0.2", "PMIX_RANK": "0"}
-    done = mpirun(0, "-c", STAND_IN + WORLD, env=variables)
+    variables = {"LIBRARY": "", "WAIT": "60", "PMIX_RANK": "0"}
+    code = "import fulqrum_gpu as fq; fq.load_result('x', config=fq.GpuConfig(timeout=0.2))"
+    done = mpirun(0, "-c", STAND_IN + code, env=variables)
     assert done.returncode == 1 and "wait_for_all_ranks_to_start_mpi" in done.stderr
