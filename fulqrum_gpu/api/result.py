@@ -13,6 +13,7 @@ from fulqrum_gpu.methods.saving import load_states, reading, save_states, writin
 from fulqrum_gpu.model.checks import require_count, require_number
 from fulqrum_gpu.operators.density import Rdms, density_matrices
 from fulqrum_gpu.operators.kinds import AnyState, leading_determinants, string_sizes
+from fulqrum_gpu.operators.weights import occupation_products
 from fulqrum_gpu.parallel.options import Keywords
 from fulqrum_gpu.parallel.runtime import Runtime
 from fulqrum_gpu.spaces.list_subspace import ListSubspace
@@ -91,10 +92,11 @@ class Result:
         """The mean occupation of each orbital, alpha and beta."""
         with self._runtime.active():
             of_alpha, of_beta = string_sizes(self._state("occupancies", root))
-            alpha, beta = self._subspace.graphs
-            own = of_alpha.weights @ alpha.occupations, of_beta.weights @ beta.occupations
-            agreed = self._runtime.team.agreed(own)
-        return agreed[0], agreed[1]
+            team, (alpha, beta) = self._runtime.team, self._subspace.graphs
+            return (
+                occupation_products(team, alpha, of_alpha.weights, 1),
+                occupation_products(team, beta, of_beta.weights, 1),
+            )
 
     def rdms(self, root: int = 0, *, rank: int = 1, spin_summed: bool = False) -> Rdms:
         """As TileGPUResidentHamiltonian.compute_rdms."""

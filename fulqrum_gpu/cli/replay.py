@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fulqrum_gpu.cli.measure import median_seconds, timed
+from fulqrum_gpu.cli.measure import median_seconds, time_products, timed
 from fulqrum_gpu.cli.measure_cheap import why_not_cheap
 from fulqrum_gpu.devices.base import Array
 from fulqrum_gpu.log import log
@@ -117,11 +117,9 @@ class _Product:
 
 
 def _exact(operator: Operator, repeats: int) -> _Product:
-    storage, runtime = operator.source, operator.source.runtime
-    x, y = storage.empty(), storage.empty()
-    storage.noise(np.random.default_rng(0), x)
-    seconds = median_seconds(runtime, lambda: operator.apply(x, y), repeats)["product"]
-    return _Product(storage, operator.terms, x, y, seconds, lambda n: runtime.device.zero(y[:n]))
+    one, device = time_products(operator, repeats), operator.source.runtime.device
+    x, y, seconds = one.x.vector, one.y.vector, one.seconds["product"]
+    return _Product(operator.source, operator.terms, x, y, seconds, lambda n: device.zero(y[:n]))
 
 
 def _cheap(operator: Operator, vector: Array, repeats: int) -> _Product:

@@ -11,6 +11,7 @@ from fulqrum_gpu.model.words import Words
 from fulqrum_gpu.operators.kinds import AnyStorage
 from fulqrum_gpu.operators.lines import Lines
 from fulqrum_gpu.operators.outside import Drawn
+from fulqrum_gpu.operators.weights import occupation_products
 from fulqrum_gpu.spaces.border import Border, are_singles
 from fulqrum_gpu.tables.importance import excitation_strengths
 from fulqrum_gpu.tables.sampling import draw_probabilities, drawn_strings
@@ -57,8 +58,9 @@ class Sampler:
         self._spins = [subspace.alpha] if storage.sign else [subspace.alpha, subspace.beta]
         self._weights = weights
         # The strengths round these, so their last bits count.
-        alpha, beta = self._team.agreed(
-            [w @ g.occupations for w, g in zip(weights, subspace.graphs, strict=True)]
+        alpha, beta = (
+            occupation_products(self._team, graph, of_spin, 1)
+            for graph, of_spin in zip(subspace.graphs, weights, strict=True)
         )
         self._strengths = [
             excitation_strengths(

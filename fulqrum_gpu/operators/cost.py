@@ -158,7 +158,7 @@ class Cost:
         return tuple(found / max(1, pattern.dimension))
 
     def received(self) -> Traffic:
-        """Both together."""
+        """All of `traffic`."""
         return Traffic.plus(*self.traffic)
 
     def moved(self) -> np.ndarray:

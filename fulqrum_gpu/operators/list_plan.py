@@ -1,7 +1,7 @@
 """Choosing a list's engine and each row's rank by counted work, or refusing the job."""
 
-import copy
 import heapq
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -22,6 +22,7 @@ from fulqrum_gpu.operators.plan import (
     Need,
     choose_layout,
     dealt_grid,
+    first_ranks_choice,
     machine_of,
 )
 from fulqrum_gpu.parallel.grid import cut_by_work
@@ -241,36 +242,27 @@ class ListPlanner:
             needed, (free, _), cause = need.on_host, machine.host, machine.host.cause
             purpose = "of host memory " + purpose
         advice = f"it would fit on {enough} ranks" if enough else "no number of ranks would do"
-        refusal = DoesNotFit(
+        return DoesNotFit.until(
+            enough or math.inf,
             f"{demand.subspace.dimension:,} determinants do not fit on {machine.ranks} rank(s): "
             f"the fullest needs {size_text(needed)} ({needed} bytes) {purpose}, and "
-            f"{size_text(free)} are free{cause}; with that memory each, {advice}"
+            f"{size_text(free)} are free{cause}; with that memory each, {advice}",
         )
-        refusal.enough = enough or refusal.enough
-        return refusal
 
 
 def plan_listing(runtime: Runtime, demand: ListDemand) -> Listing:
     """Collective. Lay the list out in the memory that is free now, as rank 0 counts the work."""
     machine, team = machine_of(runtime), runtime.team
-    planner = ListPlanner(demand, runtime.workers)  # on all ranks, which need its links anyway
 
-    def choose() -> tuple[ListPlan, Layout | None] | DoesNotFit:
-        try:
-            plan = planner.choose(machine)
-        except DoesNotFit as refusal:
-            return copy.copy(refusal)
-        # Without what holds the strings' links, which are not to travel.
+    def choose() -> tuple[ListPlan, Layout | None]:
+        plan = ListPlanner(demand, runtime.workers).choose(machine)
         layout = replace(plan.cost.layout, reach=None) if plan.cost else None
         return replace(plan, cost=None), layout
 
-    chosen = team.decided(choose)
-    if isinstance(chosen, DoesNotFit):
-        raise copy.copy(chosen)  # threads pass objects by reference
+    plan, layout = first_ranks_choice(team, choose)
     note_set_up()
-    plan, layout = chosen
-    if layout and demand.consecutive:
-        layout = replace(layout, reach=Loads.of(demand.subspace, demand.found).reach)
+    if layout:
+        layout = replace(layout, reach=demand.of_product().reach)
     need = plan.need
     scratch = 0 if layout else int(need.device["scratch"][team.rank])
     forecast = Forecast(int(need.device["tables"][team.rank]), need.links, need.working + scratch)

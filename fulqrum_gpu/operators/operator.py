@@ -6,8 +6,8 @@ from fulqrum_gpu.devices.base import Array
 from fulqrum_gpu.operators.spin import SpinTerms, add_spin_square
 from fulqrum_gpu.operators.terms import HamiltonianTerms
 from fulqrum_gpu.parallel.executor import Terms
-from fulqrum_gpu.parallel.rounds import WINDOW
 from fulqrum_gpu.parallel.schedule import TERMS
+from fulqrum_gpu.parallel.windows import WINDOW
 from fulqrum_gpu.spaces.storage import Storage
 from fulqrum_gpu.spaces.tiling import Forecast
 

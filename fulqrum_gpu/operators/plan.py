@@ -1,9 +1,10 @@
 """Choosing the fastest layout that fits in memory, or refusing the job."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
@@ -26,6 +27,7 @@ from fulqrum_gpu.spaces.tiling import Forecast, Tiling
 from fulqrum_gpu.tables.graph import TILE
 from fulqrum_gpu.tables.workers import TASKS
 
+_Choice = TypeVar("_Choice")
 _MOST_RANKS = 1 << 16
 _QUICK_STRINGS = 50_000  # beyond this, a job that clearly cannot fit is refused without its links
 
@@ -60,6 +62,16 @@ class Demand:
         """Its tables, for which the strings' links are found."""
         return Footprint(self.subspace, self.pattern, self.found, self.uses)
 
+    @cached_property
+    def loads(self) -> Loads:
+        """What each string costs."""
+        return Loads.of(self.subspace, self.found)
+
+    @property
+    def reach(self) -> Callable[[Grid], np.ndarray] | None:
+        """That of its layouts. It holds the strings' links, so each rank adds its own."""
+        return self.loads.reach if self.plain_blocks else None
+
 
 @dataclass(frozen=True)
 class Machine:
@@ -89,9 +101,7 @@ def dealt_grid(pattern: Pattern, shape: tuple[int, int]) -> Grid:
     return Grid.dealt(shape, sizes @ sizes / sizes.sum(), TILE)
 
 
-def _grids(
-    demand: Demand, loads: Loads, machine: Machine, shape: tuple[int, int], exchange: str
-) -> list[Grid]:
+def _grids(demand: Demand, machine: Machine, shape: tuple[int, int], exchange: str) -> list[Grid]:
     if not demand.plain_blocks:
         grid = dealt_grid(demand.pattern, shape)
         if exchange != "panel" or len(machine.nodes) == 1 or 1 in shape:
@@ -100,10 +110,10 @@ def _grids(
     alpha, beta = (np.ones(len(strings)) for strings in demand.subspace.strings)
     # Ranges of equal size are slower than those of equal work, but take the least memory.
     even = Grid(cut_by_work(alpha, shape[0]), cut_by_work(beta, shape[1]))
-    return [loads.cut(shape, exchange), even]
+    return [demand.loads.cut(shape, exchange), even]
 
 
-def _candidates(demand: Demand, loads: Loads, machine: Machine) -> Iterator[Cost]:
+def _candidates(demand: Demand, machine: Machine) -> Iterator[Cost]:
     config, fixed = machine.options.config, machine.options.process_grid
     exchanges = [(config.exchange, config.double_buffer)]
     if config.exchange == "auto":
@@ -114,12 +124,11 @@ def _candidates(demand: Demand, loads: Loads, machine: Machine) -> Iterator[Cost
             exchanges.append(("two_level", config.double_buffer))
     if machine.ranks == 1:  # nothing travels, so all are the same
         del exchanges[1:]
-    reach = loads.reach if demand.plain_blocks else None
     for shape in [fixed] if fixed else grid_shapes(machine.ranks):
         for exchange, double_buffer in exchanges:
-            for grid in _grids(demand, loads, machine, shape, exchange):
-                layout = Layout(grid, exchange, double_buffer, machine.nodes, reach)
-                yield Cost(loads, demand.pattern, layout, demand.itemsize)
+            for grid in _grids(demand, machine, shape, exchange):
+                layout = Layout(grid, exchange, double_buffer, machine.nodes, demand.reach)
+                yield Cost(demand.loads, demand.pattern, layout, demand.itemsize)
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,9 +174,8 @@ def choose_layout(demand: Demand, machine: Machine) -> tuple[Cost, str]:
     if least > machine.ranks and max(map(len, demand.subspace.strings)) > _QUICK_STRINGS:
         need = int(demand.itemsize * demand.vectors * demand.pattern.dimension / machine.ranks)
         raise _refusal(demand, machine, need, f"it takes more than {least} ranks", math.inf)
-    loads = Loads.of(demand.subspace, demand.found)
     ranked = sorted(
-        _candidates(demand, loads, machine), key=lambda cost: expected_time(cost, machine.link)
+        _candidates(demand, machine), key=lambda cost: expected_time(cost, machine.link)
     )
     needs: list[Need] = []
     for cost in ranked:
@@ -180,7 +188,7 @@ def choose_layout(demand: Demand, machine: Machine) -> tuple[Cost, str]:
                     fastest = f"{size_text(needs[0].on_host)} on the host"
                 reason += f" that fits in memory; {ranked[0].layout.exchange} needs {fastest}"
             return cost, reason
-    enough = _ranks_that_fit(demand, loads, machine)
+    enough = _ranks_that_fit(demand, machine)
     advice = f"it would fit on {enough} ranks" if enough else "no number of ranks would do"
     suiting = [n for n in needs if n.on_device <= machine.free_bytes or not machine.on_gpu]
     if suiting and not any(need.fits_host(machine) for need in suiting):
@@ -205,27 +213,33 @@ def machine_of(runtime: Runtime) -> Machine:
     )
 
 
-def _first_ranks_choice(team: Team, demand: Demand, machine: Machine) -> tuple[Cost, str]:
-    """Collective, since rounding may differ between ranks. All find the links meanwhile."""
-    cost, layout, enough = None, None, math.inf
+def first_ranks_choice(team: Team, choose: Callable[[], _Choice]) -> _Choice:
+    """Collective. Rank 0's choice or refusal, since rounding may differ between ranks.
+
+    All ranks call `choose`, and so find the strings' links at the same time.
+    """
+    choice, message, enough = None, "", math.inf
     try:
-        cost, reason = choose_layout(demand, machine)
-        layout = replace(cost.layout, reach=None)
+        choice = choose()
     except DoesNotFit as refusal:
-        reason, enough = str(refusal), refusal.enough
-    layout, reason, enough = team.broadcast((layout, reason, enough))
-    if layout is None:
-        raise DoesNotFit.until(enough, reason)
-    loads = cost.loads if cost else Loads.of(demand.subspace, demand.found)
-    layout = replace(layout, reach=loads.reach if demand.plain_blocks else None)
-    return Cost(loads, demand.pattern, layout, demand.itemsize), reason
+        message, enough = str(refusal), refusal.enough
+    choice, message, enough = team.broadcast((choice, message, enough))
+    if choice is None:
+        raise DoesNotFit.until(enough, message)
+    return choice
 
 
 def plan_tiling(runtime: Runtime, demand: Demand) -> Tiling:
     """Collective. Lay the subspace out in the memory that is free now."""
     machine = machine_of(runtime)
-    cost, reason = _first_ranks_choice(runtime.team, demand, machine)
+
+    def choose() -> tuple[Layout, str]:
+        cost, reason = choose_layout(demand, machine)
+        return replace(cost.layout, reach=None), reason
+
+    layout, reason = first_ranks_choice(runtime.team, choose)
     note_set_up()
+    cost = Cost(demand.loads, demand.pattern, replace(layout, reach=demand.reach), demand.itemsize)
     need = Need.of(cost, demand, machine)
     forecast = Forecast(int(need.device["tables"][runtime.team.rank]), need.links, need.working)
     return Tiling(runtime, demand.subspace, cost.layout, reason, forecast)
@@ -277,7 +291,7 @@ def _least_ranks(demand: Demand, machine: Machine) -> int:
     return math.ceil(need / max(1, machine.free_bytes))
 
 
-def _ranks_that_fit(demand: Demand, loads: Loads, machine: Machine) -> int | None:
+def _ranks_that_fit(demand: Demand, machine: Machine) -> int | None:
     """A rank count that fits on a grid chosen freely; up to 32, the least one."""
     if machine.host is not None and demand.footprint.link_bytes() > machine.host.free:
         return None
@@ -285,7 +299,7 @@ def _ranks_that_fit(demand: Demand, loads: Loads, machine: Machine) -> int | Non
     free_grid = replace(machine.options, process_grid=None)
     while ranks <= _MOST_RANKS:
         larger = replace(machine, nodes=[range(ranks)], options=free_grid)
-        needs = (Need.of(cost, demand, larger) for cost in _candidates(demand, loads, larger))
+        needs = (Need.of(cost, demand, larger) for cost in _candidates(demand, larger))
         if any(need.fits(larger) for need in needs):
             return ranks
         step = 1 << max(0, ranks.bit_length() - 5) if ranks < 2048 else ranks

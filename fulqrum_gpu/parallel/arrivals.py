@@ -9,7 +9,6 @@ from collections.abc import Collection, Iterator
 from fulqrum_gpu.parallel import windows
 from fulqrum_gpu.parallel.distribution import Distribution, Frame
 from fulqrum_gpu.parallel.ring import Arrival, Route
-from fulqrum_gpu.parallel.rounds import WINDOW
 from fulqrum_gpu.parallel.schedule import (
     Clear,
     Mixed,
@@ -24,7 +23,7 @@ from fulqrum_gpu.parallel.schedule import (
     Window,
     tidied,
 )
-from fulqrum_gpu.parallel.windows import Region, frames_for, held_frame, patches
+from fulqrum_gpu.parallel.windows import WINDOW, Region, frames_for, held_frame, patches
 
 
 class _Image:

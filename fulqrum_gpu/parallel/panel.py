@@ -18,7 +18,7 @@ from fulqrum_gpu.parallel.distribution import Distribution, Frame, Pattern
 from fulqrum_gpu.parallel.grid import Grid
 from fulqrum_gpu.parallel.messages import Nodes, node_numbers
 from fulqrum_gpu.parallel.pipeline import Round
-from fulqrum_gpu.parallel.rounds import LINES_OUT, ROWS_IN, WINDOW, Gathering, Peers, giving
+from fulqrum_gpu.parallel.rounds import LINES_OUT, ROWS_IN, Gathering, Peers, giving
 from fulqrum_gpu.parallel.schedule import (
     Clear,
     Mixed,
@@ -34,7 +34,7 @@ from fulqrum_gpu.parallel.schedule import (
 )
 from fulqrum_gpu.parallel.stripe import Stripe
 from fulqrum_gpu.parallel.sums import Sums
-from fulqrum_gpu.parallel.windows import Factors, Region, frames_for
+from fulqrum_gpu.parallel.windows import WINDOW, Factors, Region, frames_for
 
 _SLABS = 8  # in which a share's own rows are gathered, at the most
 _OVERLAPPING = 6  # rounds of the mixed term, of which no kernel hides the first one's traffic

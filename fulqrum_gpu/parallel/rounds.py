@@ -9,9 +9,8 @@ from fulqrum_gpu.parallel.grid import Grid
 from fulqrum_gpu.parallel.messages import Batch, Staging, by_node
 from fulqrum_gpu.parallel.pipeline import Round
 from fulqrum_gpu.parallel.schedule import Move, Span, Step, Term
-from fulqrum_gpu.parallel.windows import Factors, Patch, Region, held_frame, patches
+from fulqrum_gpu.parallel.windows import WINDOW, Factors, Patch, Region, held_frame, patches
 
-WINDOW = "window"
 ROWS_OUT, ROWS_IN = "rows out", "rows in"  # the messages of the mixed term
 LINES_OUT, LINES_IN = "lines out", "lines in"  # those of the same-spin terms
 RESULTS_OUT, RESULTS_IN = "results out", "results in"

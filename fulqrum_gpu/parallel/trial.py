@@ -1,7 +1,6 @@
 """Trial exchanges, which show whether a transport works, and how fast."""
 
 import time
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -16,10 +15,9 @@ _REPEATS = 3
 
 def greet(team: Team, device: Device, transport: Transport, nodes: Nodes) -> None:
     """Collective. Trade a number with every rank of the node, and with two of other nodes."""
-    near = next(ranks for ranks in nodes if team.rank in ranks)
+    near = _near(nodes, team.rank)
     pairs = [_neighbours(near, team.rank, shift) for shift in range(1, len(near))]
-    if len(nodes) > 1:
-        pairs.append(_neighbours(_across(nodes, team.rank), team.rank))
+    pairs.append(_neighbours(_across(nodes, team.rank), team.rank))
     pairs = [pair for pair in pairs if pair[0] != team.rank]
     if not pairs:
         return
@@ -40,9 +38,9 @@ def bandwidth(
 
     That is inside the nodes, or `between` them; None if there is no such pair of ranks.
     """
-    ring = _across(nodes, team.rank) if between else next(n for n in nodes if team.rank in n)
-    if not any(team.gather(len(ring) > 1)):
+    if len(nodes) == (1 if between else team.size):
         return None
+    ring = _across(nodes, team.rank) if between else _near(nodes, team.rank)
     to, origin = _neighbours(ring, team.rank)
     with team.together():
         sent, got = device.zeros(2, _BYTES, dtype=np.uint8)
@@ -59,14 +57,19 @@ def bandwidth(
     return _BYTES / float(team.maximum(np.array(seconds)).min())
 
 
+def _near(nodes: Nodes, rank: int) -> list[int]:
+    """The ranks of its node."""
+    return next(list(ranks) for ranks in nodes if rank in ranks)
+
+
 def _across(nodes: Nodes, rank: int) -> list[int]:
     """The ranks that have the same place in their nodes."""
-    place = next(list(ranks).index(rank) for ranks in nodes if rank in ranks)
+    place = _near(nodes, rank).index(rank)
     return [ranks[place] for ranks in nodes if place < len(ranks)]
 
 
-def _neighbours(ring: Sequence[int], rank: int, shift: int = 1) -> tuple[int, int]:
-    place = list(ring).index(rank)
+def _neighbours(ring: list[int], rank: int, shift: int = 1) -> tuple[int, int]:
+    place = ring.index(rank)
     return ring[(place + shift) % len(ring)], ring[place - shift]
 
 

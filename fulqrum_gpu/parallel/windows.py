@@ -14,6 +14,7 @@ from fulqrum_gpu.parallel.schedule import Rectangle, Term
 from fulqrum_gpu.parallel.stripe import Stripe
 from fulqrum_gpu.tables.moves import EVERYTHING
 
+WINDOW = "window"  # the buffer in which they lie
 #: Elements of a window of a same-spin term, at the least; one of the mixed term has twice as many.
 SLAB = 1 << 24
 _SLAB_COLUMNS, _LEAST_COLUMNS = 128, 32  # what a block of the same-spin kernel takes, and a warp

@@ -67,9 +67,9 @@ class Library:
         for address, count, origin in self.here.receives:
             ctypes.memmove(address, self.here.team.comm.recv(source=origin, tag=7), count)
 
-    def seat(self, comm, nodes=((0, 1, 2),), description="A100", config=None):
+    def seat(self, comm, nodes=((0, 1, 2),), description="A100"):
         """A team, and a CPU that poses as its GPU."""
-        self.here.team = team = Team(comm, config)
+        self.here.team = team = Team(comm)
         workers, memory = Workers(1), HostShare(0.9, 1, 1)
         device = CpuDevice(workers, memory)
         stream = SimpleNamespace(get_current_stream=lambda: SimpleNamespace(ptr=0))

@@ -152,7 +152,10 @@ def test_panel(shape, reading, irrep, monkeypatch):
             elif isinstance(step, SameSpin):
                 counts = cover[step.term].T if step.term == "alpha" else cover[step.term]
                 counts[np.ix_(*(stripe.members() for stripe in step.source.frame[:2]))] += 1
-        assert len(buffer_sizes(schedule)) <= 8
+        staging = {
+            f"{kind} {way}" for kind in ("rows", "lines", "results") for way in ("in", "out")
+        }
+        assert set(buffer_sizes(schedule)) <= {"window", "sums", *staging}
     allowed = np.zeros(size, int)
     for h, k in pattern.pairs:
         allowed[np.ix_(pattern.row_groups[h], pattern.column_groups[k])] = 1

@@ -38,9 +38,10 @@ def test_a_launcher_that_does_not_match_the_library(mpirun, variables):
     assert "--single" in done.stderr and "LocalComm()" in done.stderr
 
 
-def test_without_an_mpi_library(mpirun):
+@pytest.mark.parametrize("variables", [{"OMPI_COMM_WORLD_SIZE": "2"}, {"PMIX_RANK": "1"}])
+def test_without_an_mpi_library(mpirun, variables):
     assert mpirun(0, "-c", WITHOUT_MPI + WORLD).stdout.strip() == "LocalComm"
-    done = mpirun(0, "-c", WITHOUT_MPI + WORLD, env={"PMIX_RANK": "1"})
+    done = mpirun(0, "-c", WITHOUT_MPI + WORLD, env=variables)
     assert done.returncode == 1 and "finds no MPI library" in done.stderr
     assert "cray-mpich-abi" in done.stderr and "--single" in done.stderr
 
