@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from fulqrum_gpu.model.checks import checked_nelec, checked_norb, checked_symmetry
 from fulqrum_gpu.model.integrals import (
@@ -22,10 +22,18 @@ from fulqrum_gpu.model.integrals import (
     pair_indices,
     pair_matrix,
     real_array,
+    require_integrals_fit,
     symmetric_h1,
 )
 from fulqrum_gpu.model.orbsym import SYMMETRY_THRESHOLD, Labels, largest_forbidden, scaled_threshold
 from fulqrum_gpu.model.order import sign_of_physicists_order
+from fulqrum_gpu.model.rotation import (
+    checked_rotation,
+    drop_forbidden,
+    rotated_labels,
+    rotated_matrix,
+    rotated_pairs,
+)
 
 _BLOCKS = ("aa", "ab", "bb")
 
@@ -120,6 +128,45 @@ class MolecularHamiltonian:
         pairs = self.pair_index.ravel()
         matrix = self.eri_pairs[_BLOCKS.index(block)]
         return matrix[np.ix_(pairs, pairs)].reshape((self.norb,) * 4)
+
+    @property
+    def h1(self) -> Floats | tuple[Floats, Floats]:
+        """h[p, q] as a new array; if unrestricted, (h_a, h_b)."""
+        h_a, h_b = self.h1_spin
+        return h_a.copy() if self.restricted else (h_a.copy(), h_b.copy())
+
+    @property
+    def eri(self) -> Floats | tuple[Floats, ...]:
+        """(pq|rs) as a new (m, m, m, m) array; if unrestricted, (aa, ab, bb)."""
+        return self.eri_full() if self.restricted else tuple(map(self.eri_full, _BLOCKS))
+
+    def rotated(self, u: ArrayLike) -> Self:
+        """Return it in new orbitals, which are the columns of the orthogonal (m, m) matrix `u`.
+
+        Both spins are rotated alike: h1 becomes u.T @ h1 @ u. `orbsym` follows the orbitals, unless
+        `u` mixes irreps.
+        """
+        matrix = checked_rotation(u, self.norb)
+        require_integrals_fit(self.norb, self.symmetry)
+        labels = self._file_orbsym and rotated_labels(self._file_orbsym, matrix)
+        h1 = {id(h): rotated_matrix(h, matrix) for h in self.h1_spin}
+        eri = {id(g): rotated_pairs(g, self.pair_index, matrix) for g in self._distinct_eri()}
+        for key in {id(self.eri_pairs[0]), id(self.eri_pairs[2])}:
+            eri[key] = averaged(eri[key], eri[key].T)
+        if self.symmetry == 4:  # (pq|rs) = (qp|sr)
+            mirror = np.ix_(*[self.pair_index.T.ravel()] * 2)
+            eri = {key: averaged(g, g[mirror]) for key, g in eri.items()}
+        if labels and (first := self._file_numbering(SYMMETRY_THRESHOLD)) is not None:
+            # What the labels forbid is noise, and must not add up to more than the threshold.
+            drop_forbidden(np.array(labels) - first, h1.values(), eri.values(), self.pair_index)
+        other = object.__new__(type(self))
+        kept = ("norb", "nelec", "constant", "symmetry", "restricted", "pair_index", "_electrons")
+        other.__setstate__(
+            {name: getattr(self, name) for name in kept}
+            | {"h1_spin": tuple(h1[id(h)] for h in self.h1_spin), "_file_orbsym": labels}
+            | {"eri_pairs": tuple(eri[id(g)] for g in self.eri_pairs)}
+        )
+        return other
 
     def digest(self) -> str:
         """Return the SHA-256, in hex, of the stored integrals, the constant and the symmetry."""
