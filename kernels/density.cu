@@ -149,3 +149,16 @@ extern "C" __global__ void row_sizes(const double* x, i64 stride, int rows, int 
         maxima[row] = fmax(maxima[row], largest);
     }
 }
+
+// sums[row] += <x[row, :], y[row, :]>. A warp takes one row.
+extern "C" __global__ void row_dots(const double* x, i64 x_stride, const double* y, i64 y_stride,
+                                    int rows, int columns, double* sums) {
+    const i64 row = (i64)blockIdx.x * (blockDim.x / WARP) + threadIdx.x / WARP;
+    if (row >= rows) return;
+    double sum = 0.0;
+#pragma unroll 4
+    for (int column = threadIdx.x % WARP; column < columns; column += WARP)
+        sum = fma(__ldg(x + row * x_stride + column), __ldg(y + row * y_stride + column), sum);
+    sum = warp_sum(sum);
+    if (threadIdx.x % WARP == 0) sums[row] += sum;
+}

@@ -95,13 +95,18 @@ class Problem:
 
     def rdms(self, vector):
         """((ga, gb), (Gaa, Gab, Gbb)) in the conventions of PySCF's make_rdm12s."""
-        c, m = vector.reshape(self.shape), self.norb
-        overlaps = (c.T @ c).ravel(), (c @ c.T).ravel()
+        ones, (gaa, gab, _, gbb) = self.transition_rdms(vector, vector)
+        return ones, (gaa, gab, gbb)
+
+    def transition_rdms(self, bra, ket):
+        """((ga, gb), (Gaa, Gab, Gba, Gbb)) in those of its trans_rdm12s."""
+        left, right, m = bra.reshape(self.shape), ket.reshape(self.shape), self.norb
+        overlaps = (left.T @ right).ravel(), (left @ right.T).ravel()
         ga, gb = ((self._one[s] @ overlaps[s]).reshape(m, m).T for s in (0, 1))
         gaa, gbb = ((self._two[s] @ overlaps[s]).reshape((m,) * 4) for s in (0, 1))
-        pairs = np.einsum("ba,dc->acbd", c, c).reshape(len(self.alpha) ** 2, -1)
+        pairs = np.einsum("ba,dc->acbd", left, right).reshape(len(self.alpha) ** 2, -1)
         gab = (self._one[1] @ (self._one[0] @ pairs).T).T.reshape((m,) * 4)
-        return (ga, gb), (gaa, gab, gbb)
+        return (ga, gb), (gaa, gab, gab.transpose(2, 3, 0, 1), gbb)
 
 
 def random_strings(rng, norb, nelec, count=None):

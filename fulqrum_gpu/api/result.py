@@ -2,17 +2,20 @@
 
 import os
 from functools import cached_property
-from typing import NamedTuple, Self, Unpack
+from typing import NamedTuple, Self, Unpack, cast
 
 import numpy as np
 
 from fulqrum_gpu.formats.states import as_folder
 from fulqrum_gpu.methods.guess import Guess
 from fulqrum_gpu.methods.lowest import Solution
+from fulqrum_gpu.methods.overlap import overlaps
 from fulqrum_gpu.methods.saving import load_states, reading, save_states, writing
 from fulqrum_gpu.model.checks import require_count, require_number
+from fulqrum_gpu.model.natural import NaturalOrbitals, natural_orbitals
 from fulqrum_gpu.operators.density import Rdms, density_matrices
 from fulqrum_gpu.operators.kinds import AnyState, leading_determinants, string_sizes
+from fulqrum_gpu.operators.transition import transition_rdms
 from fulqrum_gpu.operators.weights import occupation_products
 from fulqrum_gpu.parallel.options import Keywords
 from fulqrum_gpu.parallel.runtime import Runtime
@@ -74,9 +77,9 @@ class Result:
             raise ValueError(f"there is no root {root}: the result holds {len(self.energies)}")
         return self._states[root]
 
-    def _as_guess(self) -> Guess:
+    def _as_guess(self, name: str = "the guess") -> Guess:
         if self._runtime.closed:
-            raise ValueError("the guess has been closed, so its vectors are gone")
+            raise ValueError(f"{name} has been closed, so its vectors are gone")
         self._runtime.require_own()
         return Guess.of_states(self._states, self._summary)
 
@@ -102,6 +105,44 @@ class Result:
         """As TileGPUResidentHamiltonian.compute_rdms."""
         with self._runtime.active():
             return density_matrices(self._state("rdms", root), rank, spin_summed)
+
+    def transition_rdms(
+        self, bra: int, ket: int, *, rank: int = 1, spin_summed: bool = False
+    ) -> Rdms:
+        """Between two roots of any irreps and spins, as PySCF's trans_rdm1s and trans_rdm12s.
+
+        g[p, q] = <bra| q+ p |ket>, and G[p, q, r, s] = <bra| p+ r+ s q |ket>.
+
+        Returns:
+            For rank 1, (ga, gb); for rank 2, ((ga, gb), (Gaa, Gab, Gba, Gbb)). With `spin_summed`,
+            g or (g, G). Their sign is that of the two `amplitudes`.
+        """
+        with self._runtime.active():
+            left = self._state("transition_rdms", bra, spin_sums=bool(spin_summed))
+            right = self._state("transition_rdms", ket)
+            return transition_rdms(left, right, rank, spin_summed)
+
+    def overlap(self, other: "Result") -> np.ndarray:
+        """[i, j] = <root i | the other's root j>, on any strings or lists of the same orbitals."""
+        with self._runtime.active():
+            if not isinstance(other, Result):
+                raise ValueError(
+                    "overlap takes a result of solve or load_result, not "
+                    f"{type(other).__name__}; a run has one as run.result"
+                )
+            others = other._as_guess("the other result")
+            self._state("overlap", 0, others=others.nroots)
+            return overlaps(self._states, others)
+
+    def natural_orbitals(self, root: int = 0) -> NaturalOrbitals:
+        """The eigenvalues of ga + gb, descending, and its eigenvectors in columns.
+
+        Each orbital lies in one irrep of `orbsym`, and its largest coefficient is positive.
+        """
+        with self._runtime.active():
+            state = self._state("natural_orbitals", root)
+            density = cast(np.ndarray, density_matrices(state, 1, spin_summed=True))
+            return self._runtime.team.decided(lambda: natural_orbitals(density, self.orbsym))
 
     def leading_determinants(self, count: int = 10, root: int = 0) -> Determinants:
         """The determinants of largest magnitude, largest first."""

@@ -142,6 +142,10 @@ class VectorKernels(ABC):
     def row_sizes(self, x: Array, squares: Array, maxima: Array) -> None:
         """Add each row's squared norm to `squares`, and raise `maxima` to its largest magnitude."""
 
+    @abstractmethod
+    def row_dots(self, x: Array, y: Array, sums: Array) -> None:
+        """sums[row] += x[row] @ y[row]."""
+
 
 class TermKernels(ABC):
     """The terms of H, of S^2 and of the density matrices, in one precision."""

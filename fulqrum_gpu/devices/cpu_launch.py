@@ -121,6 +121,9 @@ class CpuVectors(Threaded, VectorKernels):
         squares += np.einsum("ba,ba->b", x, x)
         np.maximum(maxima, np.maximum(x.max(axis=1), -x.min(axis=1)), out=maxima)
 
+    def row_dots(self, x: Array, y: Array, sums: Array) -> None:
+        sums += np.einsum("ba,ba->b", x, y)
+
 
 class CpuTerms(Threaded, TermKernels):
     form = "numba"

@@ -211,6 +211,12 @@ class CudaVectors(_Launcher, VectorKernels):
             rows=len(x), columns=x.shape[1], squares=squares, maxima=maxima,
         )  # fmt: skip
 
+    def row_dots(self, x: Array, y: Array, sums: Array) -> None:
+        self._kernel("density", "row_dots").launch(
+            (blocks_of(len(x), _WARPS), 1), (_WARPS * _WARP,), x=x, x_stride=row_stride(x), y=y,
+            y_stride=row_stride(y), rows=len(x), columns=x.shape[1], sums=sums,
+        )  # fmt: skip
+
 
 class CudaTerms(_Launcher, TermKernels):
     # Picoseconds on Hopper: FP64 atomics at 2.1 TB/s, L2 at 5 TB/s, and the tensor cores.

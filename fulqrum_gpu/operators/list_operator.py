@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from fulqrum_gpu.devices.base import DOUBLE, Array, table_bytes
-from fulqrum_gpu.devices.lists import PRODUCT, Sides
+from fulqrum_gpu.devices.lists import DENSITY, PRODUCT, Sides
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.model.orbsym import Labels
 from fulqrum_gpu.operators.list_diagonal import ListDiagonal, closed_shells
@@ -167,7 +167,7 @@ class ListOperator(ABC):
 
 @dataclass(frozen=True)
 class Visits:
-    """What a schedule of visits applies to one storage."""
+    """What a schedule of visits applies to one storage. For DENSITY, y is the state that seeks."""
 
     tables: ListTables
     storage: ListStorage
@@ -177,8 +177,9 @@ class Visits:
     reader: Reader | None = None
 
     def visit(self, step: Visit, their_x: Array, their_y: Array, x: Array, y: Array) -> None:
-        storage = self.storage
-        sides = Sides(self.mode, their_x, their_y, storage.firsts[step.origin], x, y, storage.first)
+        storage, seeking = self.storage, y if self.mode == DENSITY else x
+        held = their_x, their_y, storage.firsts[step.origin]
+        sides = Sides(self.mode, *held, seeking, y, storage.first)
         if step.term == "mixed":
             self.tables.mixed(storage, step, sides, self.integrals, self.flip)
         else:

@@ -34,7 +34,7 @@ def occupation_products(
     return team.agreed((held.T * weights @ held)[np.tri(graph.norb, k=-1, dtype=bool)])
 
 
-class SizeTerms:
+class _SizeTerms:
     """Measures the rows of each same-spin window. A packed matrix has those of beta alone."""
 
     def __init__(self, storage: Storage) -> None:
@@ -68,7 +68,7 @@ class SizeTerms:
 
 def string_sizes(state: State) -> tuple[StringSizes, StringSizes]:
     """Of the alpha and of the beta strings."""
-    storage, terms = state.storage, SizeTerms(state.storage)
+    storage, terms = state.storage, _SizeTerms(state.storage)
     program = storage.program(SPINS, storage, AMPLITUDES)
     storage.runtime.executor.run(program, state.vector, state.vector, terms)
     return terms.sizes()

@@ -10,11 +10,11 @@ both spins: H C = Y + sign Y^T + M(C), with Y = H_beta C.
 """
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import partial
 
 from fulqrum_gpu.parallel import pipeline, windows
-from fulqrum_gpu.parallel.distribution import Distribution, Frame, Pattern
+from fulqrum_gpu.parallel.distribution import Distribution, Frame, Pair, Pattern
 from fulqrum_gpu.parallel.grid import Grid
 from fulqrum_gpu.parallel.messages import Nodes, node_numbers
 from fulqrum_gpu.parallel.pipeline import Round
@@ -61,6 +61,15 @@ def slabs(pattern: Pattern, grid: Grid) -> tuple[int, int]:
     return max(1, least, math.ceil(gathered / (2 * elements))), elements
 
 
+def _matched(
+    sources: Iterable[Pair], targets: Iterable[Pair], term: Term
+) -> list[tuple[Pair, Pair]]:
+    """The blocks that a same-spin term joins: those with the same group of the other spin."""
+    idle = 0 if term == "alpha" else 1
+    by_group = {pair[idle]: pair for pair in targets}
+    return [(pair, by_group[pair[idle]]) for pair in sources if pair[idle] in by_group]
+
+
 class _Panel:
     """Builds one rank's rounds."""
 
@@ -100,18 +109,18 @@ class _Panel:
     def beta_in_place(self) -> list[Step]:
         """The beta term where a rank has whole columns of the matrix."""
         work: list[Step] = []
-        targets = self.target.share(self.rank).blocks
-        for pair, block in self.source.share(self.rank).blocks.items():
-            if pair in targets and (columns := block.columns.meet(targets[pair].columns)).size:
-                source = Window("x", block.frame.with_columns(columns))
-                target = Window("y", targets[pair].frame.with_columns(columns))
+        sources, targets = (side.share(self.rank).blocks for side in (self.source, self.target))
+        for ours, theirs in _matched(sources, targets, "beta"):
+            if (columns := sources[ours].columns.meet(targets[theirs].columns)).size:
+                source = Window("x", sources[ours].frame.with_columns(columns))
+                target = Window("y", targets[theirs].frame.with_columns(columns))
                 work.append(SameSpin("beta", source, target))
         return work
 
     def same_spin(self, term: Term) -> Iterator[Round]:
         """The rounds of a same-spin term, on slabs of the other spin's strings."""
         grid, sides = self.grid, (self.source.pattern, self.target.pattern)
-        pairs = [pair for pair in sides[0].pairs if pair in sides[1].pairs]
+        matched = _matched(sides[0].pairs, sides[1].pairs, term)
         acted = [side.column_groups if term == "alpha" else side.row_groups for side in sides]
         idle = [side.row_groups if term == "alpha" else side.column_groups for side in sides]
         acted_index, idle_index = (1, 0) if term == "alpha" else (0, 1)
@@ -127,7 +136,7 @@ class _Panel:
 
         def regions(side: int, turn: int, rank: int) -> list[Region]:
             found = []
-            for pair in pairs:
+            for pair in (both[side] for both in matched):
                 slab = taken(rank, pair[idle_index]).cut(turn * width, (turn + 1) * width)
                 whole = Stripe.of(acted[side][pair[acted_index]])
                 if slab.size:
@@ -139,7 +148,8 @@ class _Panel:
         def window(frame: Frame) -> Window:
             return Window(WINDOW, frame.transposed() if term == "alpha" else frame)
 
-        sizes = (taken(rank, pair[idle_index]).size for rank in range(grid.size) for pair in pairs)
+        groups = [pair[idle_index] for pair, _ in matched]
+        sizes = (taken(rank, group).size for rank in range(grid.size) for group in groups)
         for turn in range(-(-max(sizes, default=0) // width)):
             inputs, outputs = partial(regions, 0, turn), partial(regions, 1, turn)
             sources, middle = frames_for(inputs(self.rank), term, self.source.alignment)
@@ -169,7 +179,8 @@ def panel_schedule(
     """One rank's steps for y += terms x, where x and y lie on one grid and have one sign.
 
     With `reading`, y is the bra of an expectation value: targets are filled from it, and it does
-    not change. Windows then get these factors, and the mixed term's target the stored numbers.
+    not change. Windows then get these factors, and the mixed term's target the stored numbers. Such
+    a bra may have another irrep, or the other sign.
     """
     grid, packed = source.grid, source.pattern.sign is not None
     node_of = node_numbers(nodes or [range(grid.size)])

@@ -99,15 +99,16 @@ class ListStorage:
         """The same irrep on the mask, and there the place of each of this rank's determinants."""
         assert self.tiling.mask is not None
         product = Storage(self.tiling.mask, self.irrep)
-        places = product.places(
-            self.by_determinant(np.arange(len(self.subspace.beta))), self.columns
-        )
-        return product, self.runtime.device.upload(places)
+        return product, self._places_in(product)
 
-    def padded(self, x: Array) -> Array:
-        """x as a vector of the mask, with zeros beside the list."""
-        product, places = self.in_product
-        whole = product.empty()
+    def _places_in(self, larger: "Storage | ListStorage") -> Array:
+        rows = self.by_determinant(np.arange(len(self.subspace.beta)))
+        return self.runtime.device.upload(larger.places(rows, self.columns))
+
+    def padded(self, x: Array, larger: "ListStorage | None" = None) -> Array:
+        """x with zeros for the further determinants of a storage; by default, of the mask."""
+        target, places = (larger, self._places_in(larger)) if larger else self.in_product
+        whole = target.empty()
         self.runtime.device.zero(whole)
         whole[places] = x
         return whole

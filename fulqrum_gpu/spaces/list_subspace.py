@@ -70,12 +70,11 @@ class ListSubspace(Subspace):
 
     def rows(self, irrep: int | None, order: np.ndarray) -> ListRows:
         """The determinants of an irrep by position, with the rows laid out in this order."""
-        assert irrep is not None or len(self.alpha.groups) == 1  # or a row would not ascend
         lengths, starts = self.lengths(irrep), np.empty(len(order), np.int64)
         starts[order] = offsets(lengths[order])[:-1]
         rows = ListRows(starts, lengths, np.empty(lengths.sum(), np.int32), len(self.alpha))
         maps = self.beta.order, self.alpha.positions, self._alpha_groups, self._group_of_rows(irrep)
-        _copy_rows(self.listed.starts, self.listed.columns, *maps, rows)
+        _copy_rows(self.listed.starts, self.listed.columns, *maps, len(self.alpha.groups), rows)
         return rows
 
 
@@ -112,11 +111,15 @@ def _copy_rows(
     positions: np.ndarray,
     groups: np.ndarray,
     wanted: np.ndarray,
+    n_groups: int,
     rows: ListRows,
 ) -> None:
+    """Group after group, so that the positions ascend."""
     for row in range(len(indices)):
         at, index = rows.starts[row], indices[row]
-        for place in range(starts[index], starts[index + 1] if rows.lengths[row] else 0):
-            if wanted[row] == -1 or groups[columns[place]] == wanted[row]:
-                rows.columns[at] = positions[columns[place]]
-                at += 1
+        for group in range(n_groups if rows.lengths[row] else 0):
+            if wanted[row] == -1 or wanted[row] == group:
+                for place in range(starts[index], starts[index + 1]):
+                    if groups[columns[place]] == group:
+                        rows.columns[at] = positions[columns[place]]
+                        at += 1
