@@ -38,8 +38,8 @@ def read_fcidump(
         path: the file. Its content, not its name, decides the format.
         nelec: (n_alpha, n_beta), in place of the file's. If neither is valid, the result's
             `nelec` is None, and strings must still add up to a possible NELEC.
-        symmetry: 8 or 4, the permutations that each two-electron line stands for. None means 8,
-            but refuses a file that shows signs of having only 4.
+        symmetry: 8 or 4, the permutations that each two-electron line stands for. None means 4
+            with PERMSYM=4 in the header; else 8, but refuses a file that shows signs of only 4.
 
     Raises:
         ValueError: for any unreadable or unsupported file, with its name, the line and the cause.
@@ -59,6 +59,10 @@ def _read_text(
     text: TextIO, path: FilePath, nelec: Any, symmetry: int | None
 ) -> MolecularHamiltonian:
     header = read_header(text)
+    if header.fourfold:
+        if symmetry == 8:
+            raise ValueError("the header has PERMSYM=4, which contradicts symmetry 8 (--symmetry)")
+        symmetry = 4
     marked = header.uhf or (header.general and header.fits_spin_orbitals)
     fewest_orbitals = (header.norb + 1) // 2 if marked and not header.iuhf else header.norb
     _require_room(fewest_orbitals, header, symmetry)
@@ -68,7 +72,7 @@ def _read_text(
     h1, eri, rounding = fill_integrals(terms, symmetry)
     constant = fill_constant(terms.core)
     _check_complete(terms, path)
-    if symmetry == 4 and any(map(looks_eightfold, terms.two)):
+    if symmetry == 4 and not header.fourfold and any(map(looks_eightfold, terms.two)):
         warnings.warn(
             f"{path} looks 8-fold; with symmetry 4, every (qp|rs) that it omits is taken as zero",
             stacklevel=3,

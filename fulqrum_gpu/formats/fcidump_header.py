@@ -37,6 +37,7 @@ class Header:
         iuhf: the flag IUHF, which announces spin blocks between lines of zeros.
         general: block2's flag IGENERAL. It says that every permutation is written out, and is
             the only mark on that program's files over spin orbitals.
+        fourfold: whether PERMSYM=4, the mark of `write_fcidump` on 4-fold integrals, is there.
         orbsym: ORBSYM, or None unless it gives a whole number for each of NORB.
         norb_line: the number of the line that gives NORB.
         last_line: the number of the line that holds the terminator.
@@ -50,6 +51,7 @@ class Header:
     uhf: bool
     iuhf: bool
     general: bool
+    fourfold: bool
     orbsym: tuple[int, ...] | None
     norb_line: int
     last_line: int
@@ -94,6 +96,7 @@ def read_header(stream: TextIO) -> Header:
         uhf=_flag(assignments, "UHF"),
         iuhf=_flag(assignments, "IUHF"),
         general=_flag(assignments, "IGENERAL"),
+        fourfold=_integer(assignments, "PERMSYM") == 4,
         orbsym=_orbsym(assignments, norb),
         norb_line=assignments["NORB"][0][0],
         last_line=first_line + text.count("\n"),

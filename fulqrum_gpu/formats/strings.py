@@ -20,7 +20,7 @@ from fulqrum_gpu.formats.files import (
 from fulqrum_gpu.formats.strings_text import read_text
 from fulqrum_gpu.model.checks import MAX_ORBITALS, checked_norb
 from fulqrum_gpu.model.memory import require_host_bytes
-from fulqrum_gpu.model.words import Words, common_electron_count, to_words
+from fulqrum_gpu.model.words import Words, common_electron_count, digits_of, to_words
 
 _BINARY_NAME = re.compile(r"\.bin(\.gz|\.xz|\.bz2|\.zst)?$", re.I)
 _STRINGS_AT_ONCE = 1 << 16
@@ -111,8 +111,6 @@ def _as_texts(words: Words, width: int) -> list[str]:
     require_host_bytes(len(words) * (width + _BYTES_BESIDE_DIGITS), f"{len(words):,} strings")
     texts: list[str] = []
     for start in range(0, len(words), _STRINGS_AT_ONCE):
-        octets = words[start : start + _STRINGS_AT_ONCE].astype("<u8").view(np.uint8)
-        bits = np.unpackbits(octets, axis=1, count=width, bitorder="little")
-        digits = (bits[:, ::-1] + ord("0")).tobytes().decode()
+        digits = digits_of(words[start : start + _STRINGS_AT_ONCE], width).tobytes().decode()
         texts += [digits[at : at + width] for at in range(0, len(digits), width)]
     return texts

@@ -3,7 +3,9 @@
 Bit p of a string is orbital p. As text, orbital 0 is the rightmost character.
 """
 
+import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -80,6 +82,13 @@ def bits_from_text(texts: Sequence[str], width: int, locate: Locate) -> NDArray[
     return bits[:, ::-1]
 
 
+def digits_of(words: Words, width: int) -> NDArray[np.uint8]:
+    """Return the (N, width) ASCII characters of the strings as text."""
+    octets = np.ascontiguousarray(words, "<u8").view(np.uint8)
+    bits = np.unpackbits(octets, axis=1, count=width, bitorder="little")
+    return bits[:, ::-1] + np.uint8(ord("0"))
+
+
 def text_fault(text: str, width: int) -> str:
     """Say why `text` is not a string of `width` binary digits."""
     shown = repr(str(text[: 2 * MAX_ORBITALS]))
@@ -141,14 +150,30 @@ def _from_array(array: NDArray[Any], norb: int, name: str, locate: Locate) -> Wo
 
 
 def _from_items(items: list[Any], norb: int, locate: Locate) -> Words:
-    if items and all(isinstance(item, str | bytes) for item in items):
-        texts = [item if isinstance(item, str) else item.decode("latin-1") for item in items]
-        return words_from_bits(bits_from_text(texts, norb, locate))
+    is_text = np.array([isinstance(item, str | bytes) for item in items], bool)
+    words = np.empty((len(items), 2), np.uint64)
+    for convert, which in ((_from_texts, is_text), (_from_integers, ~is_text)):
+        places = np.flatnonzero(which)
+        chosen = list(itertools.compress(items, which.tolist()))
+        words[places] = convert(chosen, norb, partial(_locate_among, places, locate))
+    return words
+
+
+def _locate_among(places: NDArray[np.intp], locate: Locate, position: int) -> str:
+    return locate(int(places[position]))
+
+
+def _from_texts(items: list[Any], norb: int, locate: Locate) -> Words:
+    texts = [item if isinstance(item, str) else item.decode("latin-1") for item in items]
+    return words_from_bits(bits_from_text(texts, norb, locate))
+
+
+def _from_integers(items: list[Any], norb: int, locate: Locate) -> Words:
     for position, item in enumerate(items):
         if not is_integer(item):
             hint = " (a float loses bits beyond 53 orbitals)" if isinstance(item, float) else ""
             raise ValueError(
-                f"{locate(position)}: strings must be all integers or all text, "
+                f"{locate(position)}: a string must be an integer or text, "
                 f"but this is a {type(item).__name__}{hint}"
             )
         if item < 0:
