@@ -4,6 +4,7 @@ from typing import Any, Protocol, cast
 
 import numpy as np
 
+from fulqrum_gpu.formats.ffsim import from_ffsim
 from fulqrum_gpu.formats.fulqrum_terms import NEGLIGIBLE, Polynomial, qubits_of
 from fulqrum_gpu.model.checks import checked_norb
 from fulqrum_gpu.model.determinants import DeterminantList, Space, require_few
@@ -76,10 +77,14 @@ def as_hamiltonian(hsub: Any) -> MolecularHamiltonian:
     """The integrals of `hsub`, with as much symmetry as its operator has."""
     if isinstance(hsub, MolecularHamiltonian):
         return hsub
+    if (converted := from_ffsim(hsub)) is not None:
+        return converted
     if not (is_fulqrum(hsub) or _is_qubit_operator(hsub)):
+        method = "to_molecular_hamiltonian"
+        hint = f"; pass what its {method}() returns" if hasattr(hsub, method) else ""
         raise ValueError(
-            "expected a MolecularHamiltonian or a fulqrum SubspaceHamiltonian or QubitOperator, "
-            f"not {type(hsub).__name__}"
+            "expected a MolecularHamiltonian, ours or ffsim's, or a fulqrum SubspaceHamiltonian or "
+            f"QubitOperator, not {type(hsub).__name__}{hint}"
         )
     parts = (hsub.diag_H, hsub.off_H) if is_fulqrum(hsub) else (hsub,)
     width = max(part.width for part in parts)

@@ -133,6 +133,12 @@ def is_physicists(eri: Floats) -> bool:
     return _gap_within_pairs(eri) > max(_tolerance(eri), CONTRAST * noise)
 
 
+def symmetry_of(eri: Floats) -> int:
+    """Return 8 if (pq|rs) and (qp|rs) of a 4-index array differ by rounding at most, else 4."""
+    noise = min(CONTRAST * _fourfold_gap(eri, same_spin=False), largest_rounding(eri))
+    return 8 if _gap_within_pairs(eri) <= max(noise, TOLERANCE_FLOOR) else 4
+
+
 def coulomb_dominates(coulomb: Floats, exchange: Floats) -> bool:
     """Tell whether some (pp|qq) exceeds its (pq|pq), after a swap of the middle indices.
 

@@ -42,9 +42,11 @@ def _as_sequence(strings: object) -> object:
 
 
 def _width(strings: object) -> int:
-    """That of strings given as text, or else 0."""
-    first = next(iter(strings), None) if isinstance(strings, Iterable) else None
-    return len(first) if isinstance(first, str | bytes) else 0
+    """That of the first string given as text, or else 0."""
+    is_numeric = isinstance(strings, np.ndarray) and strings.dtype.kind in "iu"
+    if is_numeric or not isinstance(strings, Iterable):
+        return 0
+    return next((len(string) for string in strings if isinstance(string, str | bytes)), 0)
 
 
 def _distinct_configurations(closed: Words, opened: Words) -> tuple[Words, Words]:

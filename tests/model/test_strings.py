@@ -4,6 +4,7 @@ import pickle
 import numpy as np
 import pytest
 
+from fulqrum_gpu.model.spin_completion import spin_complete
 from fulqrum_gpu.model.strings import all_strings, as_string_set
 
 NORBS = [1, 7, 53, 63, 64, 65, 127, 128]
@@ -112,3 +113,11 @@ def test_all_strings(norb, nelec):
 def test_all_strings_refuses_the_impossible(norb, nelec, cause):
     with pytest.raises(ValueError, match=cause):
         all_strings(norb, nelec)
+
+
+def test_text_and_integers_in_one_list():
+    mixed = [5, "0011", np.int64(6), b"1001"]
+    for given in (mixed, np.array(mixed, object), iter(mixed)):
+        assert as_string_set(given, 4).to_ints().tolist() == [3, 5, 6, 9]
+    alpha, beta = spin_complete([1, "010"], [4, 2])
+    assert [*zip(alpha, beta, strict=True)] == [(4, 1), (2, 2), (1, 4)]
