@@ -7,14 +7,23 @@ import numbers
 import re
 import warnings
 from collections import defaultdict
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fulqrum_gpu.formats.counts_text import line_of, parse_pairs, read_limited
-from fulqrum_gpu.formats.files import FilePath, LineError, as_text, open_input, quoted
+from fulqrum_gpu.formats.conversions import counts_in_array
+from fulqrum_gpu.formats.counts_text import EXPECTED, line_of, parse, read_limited
+from fulqrum_gpu.formats.files import (
+    NPY_MAGIC,
+    FilePath,
+    LineError,
+    as_text,
+    open_input,
+    quoted,
+    starts_with,
+)
+from fulqrum_gpu.formats.samples import BitArray, batches, count_shots
 from fulqrum_gpu.model.checks import checked_nelec, checked_norb, is_integer
 from fulqrum_gpu.model.words import WORD_BITS, text_fault
 
@@ -25,7 +34,7 @@ _DECIMAL = re.compile(r"0|[1-9][0-9]{0,80}")
 
 
 def strings_from_counts(
-    counts: Mapping[Any, Any],
+    counts: object,
     norb: int,
     nelec: Any,
     *,
@@ -35,8 +44,10 @@ def strings_from_counts(
     """Return the (alpha, beta) halves of the samples that have the right electron counts.
 
     Args:
-        counts: a count or a probability for each sample. A sample is text of 2 * norb bits, beta
-            on the left and alpha on the right, or the same as an integer or as '0x...'.
+        counts: a dict with a count or a probability for each sample, a list of shots, or Qiskit's
+            BitArray; one of these under a register's name, as in a sampler's result; or a list of
+            them, which are summed. A sample is text of 2 * norb bits, beta on the left and alpha
+            on the right, or the same as an integer or as '0x...'.
         norb: the number of spatial orbitals.
         nelec: (n_alpha, n_beta). A sample is kept only if both of its halves match.
         max_strings: keep this many of each spin, by their summed counts.
@@ -61,7 +72,7 @@ def strings_from_counts(
 
 
 def determinants_from_counts(
-    counts: Mapping[str, float], norb: int, nelec: tuple[int, int]
+    counts: object, norb: int, nelec: tuple[int, int]
 ) -> tuple[list[int], list[int]]:
     """Return the alpha and the beta half of each sample that has the right electron counts."""
     alpha, beta, _ = zip(*_kept_samples(counts, *_checked(norb, nelec)), strict=True)
@@ -79,12 +90,10 @@ def _kept_samples(
     counts: object, norb: int, nelec: tuple[int, int]
 ) -> list[tuple[int, int, float]]:
     """The alpha half, the beta half and the weight of those with the right electron counts."""
-    if not isinstance(counts, Mapping):
-        raise ValueError(f"counts must map samples to counts, not be a {type(counts).__name__}")
+    totals = _totals(counts, 2 * norb)
     samples, kept, dropped = [], [], []
-    for key, count in counts.items():
-        beta_half, alpha_half = divmod(_sample(key, 2 * norb), 1 << norb)
-        weight = _weight(key, count)
+    for sample, weight in totals.items():
+        beta_half, alpha_half = divmod(sample, 1 << norb)
         if (alpha_half.bit_count(), beta_half.bit_count()) != nelec:
             dropped.append(weight)
         elif weight:
@@ -92,7 +101,7 @@ def _kept_samples(
             samples.append((alpha_half, beta_half, weight))
     if not kept:
         raise ValueError(
-            f"none of the {len(counts)} distinct samples has {nelec[0]} alpha electrons in its "
+            f"none of the {len(totals)} distinct samples has {nelec[0]} alpha electrons in its "
             f"right half and {nelec[1]} beta electrons in its left; check nelec (--nelec)"
         )
     _log.info(
@@ -101,41 +110,77 @@ def _kept_samples(
     )
     if sum(dropped) > sum(kept):
         warnings.warn(
-            f"dropped {sum(dropped) / (sum(dropped) + sum(kept)):.0%} of the samples, which do not "
-            f"have {nelec[0]} alpha electrons in the right half and {nelec[1]} beta electrons in "
-            "the left; unless noise explains that, check the bit order and nelec (--nelec)",
+            f"dropped {_percentage(sum(dropped), sum(kept))} of the samples and kept "
+            f"{sum(kept):,.12g}: the others do not have {nelec[0]} alpha electrons in the right "
+            f"half and {nelec[1]} beta electrons in the left. If noise explains that, "
+            "configuration recovery can use them: fulqrum-gpu sqd --fcidump FILE --counts FILE. If "
+            "not, check the bit order and nelec (--nelec)",
             stacklevel=3,
         )
     return samples
 
 
-def read_counts(path: FilePath, *, norb: int | None = None) -> dict[str, float]:
-    """Read a JSON object of counts, or a printed Python dict, also under the key "counts".
+def _totals(counts: object, width: int) -> dict[int, float]:
+    """The summed weight of each sample."""
+    totals: defaultdict[int, float] = defaultdict(float)
+    for batch in batches(counts):
+        if isinstance(batch, BitArray):
+            for sample, shots in count_shots(batch, width):
+                totals[sample] += shots
+        else:
+            for key, count in batch:
+                totals[_sample(key, width)] += _weight(key, count)
+    return totals
 
-    With `norb`, a sample that is not 2 * norb bits wide is refused with its line, and samples may
-    be decimal integers, which are returned as bits.
+
+def _percentage(most: float, rest: float) -> str:
+    """The share of `most`, with enough digits to show that there is a rest."""
+    for digits in range(1, 7):
+        if (shown := round(100 * most / (most + rest), digits)) < 100:
+            return f"{shown:.{digits}f}%"
+    return "over 99.999999%"
+
+
+def read_counts(path: FilePath, *, norb: int | None = None) -> dict[str, float]:
+    """Read counts as JSON or printed Python, in the forms that `strings_from_counts` takes.
+
+    The file may also have one shot a line. With `norb`, a sample that is not 2 * norb bits wide is
+    refused with its line, and samples may be decimal integers, which are returned as bits.
     """
     width = None if norb is None else 2 * checked_norb(norb)
-    with open_input(path) as stream, as_text(stream) as reader:
-        text = read_limited(reader)
-        counts: dict[str, float] = {}
-        pairs = parse_pairs(text)
-        decimal = width is not None and _are_decimal([str(key) for key, _ in pairs], width)
+    with open_input(path) as stream:
+        if starts_with(stream, NPY_MAGIC):
+            raise counts_in_array(path)
+        with as_text(stream) as reader:
+            return _counts_in_text(read_limited(reader), width)
+
+
+def _counts_in_text(text: str, width: int | None) -> dict[str, float]:
+    data = parse(text)
+    found = [*batches(data)] if isinstance(data, list) else []
+    lists = [batch for batch in found if not isinstance(batch, BitArray)]
+    decimal = width is not None and _are_decimal([str(k) for b in lists for k, _ in b], width)
+    counts: dict[str, float] = {}
+    for pairs in lists:
+        seen = set()
         for written, count in pairs:
             key = f"{int(str(written)):0{width}b}" if decimal else written
             try:
                 if not isinstance(key, str):
                     raise ValueError(f"the sample {key!r} is not in quotes")
-                if key in counts:
+                if key in seen:
                     raise ValueError(f"the sample {quoted(key)} is listed twice")
+                seen.add(key)
                 if width is None and not _HEXADECIMAL.fullmatch(key.strip()):
                     width = len(_digits(key))
                 if width is not None:
                     _sample(key, width)
-                counts[key] = _weight(key, count)
+                counts[key] = counts.get(key, 0) + _weight(key, count)
             except ValueError as error:
                 raise LineError(line_of(written, text), str(error)) from None
-        return counts
+    if not counts:
+        raise LineError(1, f"no samples found; {EXPECTED}")
+    return counts
 
 
 def _are_decimal(keys: list[str], width: int) -> bool:

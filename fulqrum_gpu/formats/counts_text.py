@@ -1,4 +1,4 @@
-"""The text of a file of counts: reading it within limits, and parsing it as JSON or a dict."""
+"""The text of a file of counts: reading it within limits, and parsing it as JSON or Python."""
 
 import ast
 import json
@@ -12,6 +12,7 @@ import numpy as np
 from fulqrum_gpu.formats import limits
 from fulqrum_gpu.formats.files import LineError
 from fulqrum_gpu.formats.limits import NESTING, Distinct, Limit
+from fulqrum_gpu.formats.samples import Pairs
 from fulqrum_gpu.model.memory import require_host_bytes
 
 # An entry is what stands between two commas. Lists beside the counts may repeat theirs.
@@ -22,30 +23,32 @@ MARKS = Limit("keys and brackets", 1 << 20, 4, "distinct entry")
 ENTRY_CHARACTERS = Limit("characters without a comma", 1 << 24)
 LITERAL_CHARACTERS = Limit("characters in one entry of a Python dict", 1 << 16)
 
-_EXPECTED = 'expected one JSON object of counts, such as {"0101": 12, "0110": 3}'
+EXPECTED = 'expected JSON counts such as {"0101": 12, "0110": 3}, or one shot a line'
 _COMMENT = re.compile(r"#.*|//(?<!\S//).*")
 # What printing a Counter, a defaultdict or NumPy scalars puts around the values.
 _CONTAINER = re.compile(r"(?:[\w.]*+\((?:<class '\w+'>,)?\s*+)*+\{")
 _SCALAR = re.compile(r"\b(?:np|numpy)\.(?:u?int\d+|float\d+|str_)(?=\()")
+_WRAPPED = re.compile(
+    r"\b(?:Counter|dict|(?:np|numpy)\.(?:u?int\d+|float\d+|str_))\(([^()]*+)\)|,(?=\s*+[]}])"
+)
+# Lines with nothing but bits, after any comments.
+_SHOT_LINES = re.compile(r"(?:\s*+#.*+)*+\s*+[01][01\s]*+(?:#.*+[01\s]*+)*+")
 _PIECE_CHARACTERS = 1 << 14
 _LONGEST_KEY_SOUGHT = 1000
 _BYTES_FOR_ENTRY = 150  # its key, its pair and its place in the result, beside the key's digits
 
 
-class Pairs(list[tuple[object, object]]):
-    """The members of an object, kept as a list so that repeated keys are seen."""
-
-
 def read_limited(stream: TextIO) -> str:
     """Return the whole text, which may be one line, unless it passes a limit on the way."""
     blocks: list[str] = []
-    distinct = Distinct()
+    distinct, separator = Distinct(), ","
     characters = lines = commas = marks = since_comma = 0
     while block := stream.read(limits.BLOCK_CHARACTERS):
         if not blocks:
             limits.require_shallow(block)
+            separator = "\n" if _SHOT_LINES.fullmatch(block) else ","
         blocks.append(block)
-        entries = block.split(",")
+        entries = block.split(separator)
         ENTRY_CHARACTERS.require(since_comma + len(entries[0]))
         since_comma = len(entries[-1]) + (since_comma if len(entries) == 1 else 0)
         distinct.add(np.fromiter(map(hash, set(entries)), np.int64))
@@ -66,22 +69,29 @@ def _count(text: str, marks: str) -> int:
     return sum(text.count(mark) for mark in marks if mark in text)
 
 
-def parse_pairs(text: str) -> Pairs:
-    """Return the samples and their counts as they are written."""
+def parse(text: str) -> object:
+    """Return the lists and objects as they are written, the latter as Pairs."""
     limits.require_shallow(text)
+    if _SHOT_LINES.match(text) and not any(mark in _COMMENT.sub("", text) for mark in ":,"):
+        return list(filter(None, map(str.strip, _COMMENT.sub("", text).split("\n"))))
     try:
-        data = json.loads(text, object_pairs_hook=Pairs)
+        return json.loads(text, object_pairs_hook=Pairs)
     except json.JSONDecodeError as error:
-        data = _python_literal(text)
+        data = _python_literal(text) or _requoted(text)
         if data is None:
-            raise LineError(error.lineno, f"not JSON ({error.msg}); {_EXPECTED}") from None
-    if type(data) is list and len(data) == 1:
-        data = data[0]
-    if isinstance(data, Pairs):
-        data = next((value for key, value in data if key == "counts"), data)
-    if not isinstance(data, Pairs) or not data:
-        raise LineError(1, f"no samples found; {_EXPECTED}")
-    return data
+            raise LineError(error.lineno, f"not JSON ({error.msg}); {EXPECTED}") from None
+        return data
+
+
+def _requoted(text: str) -> object:
+    """Parse printed Python lists, and dicts within dicts, by making JSON of them."""
+    text = _COMMENT.sub("", text).replace("'", '"')
+    for _ in ("scalars", "their containers"):
+        text = _WRAPPED.sub(r"\1", text)
+    try:
+        return json.loads(text, object_pairs_hook=Pairs)
+    except json.JSONDecodeError:
+        return None
 
 
 def _python_literal(text: str) -> Pairs | None:
@@ -126,9 +136,11 @@ def _members(piece: str) -> list[tuple[object, object]] | None:
 
 
 def line_of(key: object, text: str) -> int:
-    """Return the line on which `key` last appears as a key, or 1 if it is blank or huge."""
+    """Return the last line that has `key` as a key or a shot, or 1 if it is blank or huge."""
     written = str(key)
     if not written.strip() or len(written) > _LONGEST_KEY_SOUGHT:
         return 1
     places = re.finditer(rf"""(?<![\w.]){re.escape(written)}["']?\)?\s*+:""", text)
+    if ":" not in text or re.search(r":\s*+\[", text):
+        places = re.finditer(rf"(?<![\w.]){re.escape(written)}(?![\w.])", text)
     return text.count("\n", 0, max((place.start() for place in places), default=0)) + 1

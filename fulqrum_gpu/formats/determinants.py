@@ -5,6 +5,7 @@ import io
 import numpy as np
 
 from fulqrum_gpu.formats import npy
+from fulqrum_gpu.formats.conversions import pickled_determinants
 from fulqrum_gpu.formats.files import (
     NPY_MAGIC,
     ZIP_MAGIC,
@@ -43,15 +44,17 @@ def read_words(path: FilePath, norb: int | None) -> tuple[list[Words], int]:
         norb = checked_norb(norb)
     with open_input(path) as stream:
         if starts_with(stream, NPY_MAGIC):
-            return _read_keys(stream, norb)
+            return _read_keys(stream, path, norb)
         if starts_with(stream, ZIP_MAGIC):
             raise ValueError("this is an archive or a workbook; save text or one .npy array")
         with as_text(stream) as text:
             return read_text(text, path, norb, spins=2)
 
 
-def _read_keys(stream: io.BufferedReader, norb: int | None) -> tuple[list[Words], int]:
-    header = npy.read_array_header(stream)
+def _read_keys(
+    stream: io.BufferedReader, path: FilePath, norb: int | None
+) -> tuple[list[Words], int]:
+    header = npy.read_array_header(stream, lambda of: pickled_determinants(path, norb, of.shape))
     DETERMINANTS.require(header.shape[0] if header.shape else 0)
     if not header.size:
         raise ValueError("the list of determinants is empty")

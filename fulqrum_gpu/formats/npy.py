@@ -50,8 +50,10 @@ def numpy_errors() -> Iterator[None]:
         raise ValueError(f"not a readable NumPy file: {error}") from None
 
 
-def read_array_header(stream: IO[bytes]) -> ArrayHeader:
-    """Consume the header. Arrays of Python objects are refused."""
+def read_array_header(
+    stream: IO[bytes], if_pickled: Callable[[ArrayHeader], ValueError] | None = None
+) -> ArrayHeader:
+    """Consume the header. Arrays of Python objects are refused, by `if_pickled` if it is given."""
     with numpy_errors():
         major, _ = np.lib.format.read_magic(stream)
     parse = np.lib.format.read_array_header_1_0
@@ -64,9 +66,11 @@ def read_array_header(stream: IO[bytes]) -> ArrayHeader:
     with numpy_errors():
         header = ArrayHeader(*parse(io.BytesIO(prefix + stream.read(length))))
     if header.dtype.hasobject:
+        if if_pickled:
+            raise if_pickled(header)
         raise ValueError(
             "it holds pickled Python objects, which are never loaded; "
-            "save an array of numbers or text"
+            "save an array of numbers or text, as array.astype(float) or array.astype(str) gives"
         )
     if min(header.shape, default=0) < 0 or header.dtype.shape or not header.dtype.itemsize:
         raise ValueError(f"not a readable NumPy file: {header.dtype} of shape {header.shape}")

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fulqrum_gpu.formats import npy, strings_rows
+from fulqrum_gpu.formats.conversions import pickled_strings
 from fulqrum_gpu.formats.files import (
     NPY_MAGIC,
     ZIP_MAGIC,
@@ -44,7 +45,7 @@ def read_strings(path: FilePath, *, norb: int | None = None) -> list[str] | NDAr
         norb = checked_norb(norb)
     with open_input(path) as stream:
         if starts_with(stream, NPY_MAGIC):
-            return _read_array(stream, norb)
+            return _read_array(stream, path, norb)
         if _BINARY_NAME.search(os.fspath(path)):
             if norb is None:
                 raise ValueError("a .bin file does not say how wide its strings are; pass norb")
@@ -60,8 +61,8 @@ def _at_index(position: int) -> str:
     return f"string at index {position}"
 
 
-def _read_array(stream: io.BufferedReader, norb: int | None) -> npy.Array:
-    header = npy.read_array_header(stream)
+def _read_array(stream: io.BufferedReader, path: FilePath, norb: int | None) -> npy.Array:
+    header = npy.read_array_header(stream, lambda _: pickled_strings(path, norb))
     has_two_words = header.shape[1:] == (2,)
     strings_rows.STRINGS.require(header.size // 2 if has_two_words else header.size)
     if not header.size:

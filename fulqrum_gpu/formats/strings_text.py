@@ -16,6 +16,7 @@ from typing import TextIO
 import numpy as np
 from numpy.typing import NDArray
 
+from fulqrum_gpu.formats.conversions import refuse_numbers
 from fulqrum_gpu.formats.files import FilePath, LineError, quoted
 from fulqrum_gpu.formats.limits import Limit
 from fulqrum_gpu.formats.strings_rows import Fields, Rows, read_rows
@@ -52,7 +53,10 @@ def read_text(
     blocks, given = read_rows(stream, determinants=spins == 2), norb and spins * norb
     first_blocks, head = _head(blocks)
     column = _string_column(head[:_ROWS_FOR_COLUMN], given)
+    first_rows = head[:_ROWS_FOR_COLUMN]
     head = [(line, _rotated(fields, column)) for line, fields in head]
+    if not column or (not given and _usual_width(head) <= 2):  # 1 and 11 are numbers too.
+        refuse_numbers(first_rows, path, stream.encoding, norb, spins)
     if spins == 2:
         _require_both_halves(head, norb)
     width = given or _usual_width(head)

@@ -47,7 +47,7 @@ def test_wide_samples_stay_exact():
         ({"nelec": (1, 2), "merge_spins": True}, "equal electron counts"),
         ({"max_strings": 0}, "positive"),
         ({"norb": 4}, "wrong width"),
-        ({"counts": ["011011"]}, "must map"),
+        ({"counts": "011011"}, "must map"),
         ({"counts": {64: 1}}, "6 bits"),
         ({"counts": {"011011": -1}}, "0 or more"),
         ({"counts": {"011011": float("nan")}}, "finite"),
@@ -106,6 +106,6 @@ def test_files_with_integer_keys(tmp_path, write):
 
 @pytest.mark.filterwarnings("error")
 def test_dropping_most_samples_warns():
-    with pytest.warns(UserWarning, match="dropped 83% of the samples"):
+    with pytest.warns(UserWarning, match="dropped 83.3% of the samples.*fulqrum-gpu sqd"):
         halves()
     halves({"011011": 5, "111011": 4})
