@@ -62,7 +62,7 @@ def add_problem_arguments(
     add("--fcidump", metavar="FILE", required=not generated, help="integrals: FCIDUMP or .npz")
     add("--alpha-dets", metavar="FILE", help="alpha half strings; without strings, full CI")
     add("--beta-dets", metavar="FILE", help="beta half strings; by default the alpha ones")
-    add("--counts", metavar="FILE", help="take the strings from measured samples, as JSON")
+    add("--counts", metavar="FILE", help="take the strings from measured counts or shots")
     add("--max-strings", type=positive, metavar="N", help="a spin: of --counts, or of --select")
     add("--merge-spins", action="store_true", help="use the samples' halves for both spins")
     if lists:

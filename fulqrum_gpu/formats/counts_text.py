@@ -24,7 +24,7 @@ ENTRY_CHARACTERS = Limit("characters without a comma", 1 << 24)
 LITERAL_CHARACTERS = Limit("characters in one entry of a Python dict", 1 << 16)
 
 EXPECTED = 'expected JSON counts such as {"0101": 12, "0110": 3}, or one shot a line'
-_COMMENT = re.compile(r"#.*|//(?<!\S//).*")
+_COMMENT = re.compile(r"#.*|```.*|//(?<!\S//).*")
 # What printing a Counter, a defaultdict or NumPy scalars puts around the values.
 _CONTAINER = re.compile(r"(?:[\w.]*+\((?:<class '\w+'>,)?\s*+)*+\{")
 _SCALAR = re.compile(r"\b(?:np|numpy)\.(?:u?int\d+|float\d+|str_)(?=\()")
@@ -71,6 +71,8 @@ def _count(text: str, marks: str) -> int:
 
 def parse(text: str) -> object:
     """Return the lists and objects as they are written, the latter as Pairs."""
+    if not text or text.isspace():
+        raise LineError(1, f"the file is empty; {EXPECTED}")
     limits.require_shallow(text)
     if _SHOT_LINES.match(text) and not any(mark in _COMMENT.sub("", text) for mark in ":,"):
         return list(filter(None, map(str.strip, _COMMENT.sub("", text).split("\n"))))

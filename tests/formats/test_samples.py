@@ -51,7 +51,7 @@ def test_holders_in_files(tmp_path, held, write):
     [
         "\n".join(SHOTS),
         "# job 7: fez, today\n" + "".join(f"{shot}\r\n\r\n" for shot in SHOTS),
-        "\n".join(["N2 shots", *SHOTS]).replace("N2", "# N2"),
+        f"```json\n{json.dumps(JOBS)}\n```\n",
         repr([Counter({np.str_(k): np.int64(n) for k, n in job.items()}) for job in JOBS[::2]]),
         repr({"meas": Counter(COUNTS)}),
         json.dumps(SHOTS).replace("]", ",]"),
@@ -78,6 +78,7 @@ def test_a_long_printed_dict_under_a_name(tmp_path):
         ('{"meas": {"110011": 1}, "meas": {"011101": 1}}', "2 names"),
         ("[110011, 110101]", "not in quotes"),
         ("[{}, {}]", "no samples"),
+        ("\n", "is empty"),
     ],
 )
 def test_bad_files(tmp_path, text, cause):
