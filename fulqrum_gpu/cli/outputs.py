@@ -1,83 +1,167 @@
 """The files that `solve` writes. One that fails costs none of the others."""
 
 import argparse
+import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import cast
-
-import numpy as np
+from typing import NamedTuple, cast
 
 from fulqrum_gpu.api.result import Result
 from fulqrum_gpu.api.selected_ci import Run
-from fulqrum_gpu.cli import plot
+from fulqrum_gpu.cli import carryover, inputs, out_file, plot, roots
 from fulqrum_gpu.cli.beyond import Beyond
 from fulqrum_gpu.devices.base import DOUBLE
-from fulqrum_gpu.formats.atomic import atomic_file, require_writable
+from fulqrum_gpu.formats.atomic import require_writable
+from fulqrum_gpu.formats.out import Arrays
+from fulqrum_gpu.formats.writers import write_fcidump, write_strings
 from fulqrum_gpu.log import log
 from fulqrum_gpu.methods.progress import Step
-from fulqrum_gpu.operators.density import Matrices
+from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.parallel.team import Team
+from fulqrum_gpu.parallel.waiting import note_parting
 
-OUT_VERSION = 1
 _PLOT_BYTES = 100_000
+_INTEGRAL_BYTES = 40  # a line of an FCIDUMP
+_GIVEN = ("fcidump", "alpha_dets", "beta_dets", "dets", "counts", "guess", "checkpoint", "save")
+
+
+class _Output(NamedTuple):
+    """`size` is a rough count of bytes. `write` is collective, and may say what it left out."""
+
+    size: int
+    flag: str
+    path: str | None
+    write: Callable[[], str | None]
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
 
 
 def check(args: argparse.Namespace, team: Team) -> None:
     """Before the solve, so that no result is lost and no input overwritten."""
     if team.rank:  # on NFS, they would remember the names as absent
         return
-    flags = ("fcidump", "alpha_dets", "beta_dets", "dets", "counts", "guess", "checkpoint", "save")
+    carryover.check(args)
+    given = [(name, getattr(args, name)) for name in _GIVEN]
+    files = [(name, getattr(args, name)) for name in ("out", "plot", "fcidump_out")]
+    files += [("carryover_out", path) for path in carryover.paths(args)]
     seen: dict[Path, str] = {}
-    for flag in (*flags, "out", "plot"):
-        if getattr(args, flag) is not None:
-            path = Path(getattr(args, flag)).expanduser().resolve()
-            if flag in ("out", "plot") and path in seen:
-                raise ValueError(f"--{flag} would overwrite {path}, which is given as {seen[path]}")
-            seen[path] = "--" + flag.replace("_", "-")
-            if flag in ("out", "plot"):
-                require_writable(getattr(args, flag))
+    for name, path in (*given, *files):
+        if path is None:
+            continue
+        full = Path(path).expanduser().resolve()
+        if name not in _GIVEN:
+            if full in seen:
+                raise ValueError(
+                    f"{_flag(name)} would overwrite {full}, which is given as {seen[full]}; "
+                    "choose another name, or read from a copy"
+                )
+            require_writable(path)
+        seen[full] = _flag(name)
     if args.plot is not None:
         plot.check(args.plot)
     if args.rdm and args.out is None:
         log.info("without --out, the density matrices are computed but not kept")
 
 
-def write(args: argparse.Namespace, team: Team, result: Result, found: Beyond) -> None:
+def write(
+    args: argparse.Namespace,
+    team: Team,
+    hamiltonian: MolecularHamiltonian,
+    result: Result,
+    found: Beyond,
+) -> None:
     """Collective. Write the smallest first, since a disk may be nearly full; name all that fail."""
     norb, nroots = len(result.orbsym), len(result.energies)
-    rdm_numbers = (0, 2 * norb**2, 3 * norb**4)[args.rdm]
+    known: Arrays = {}
+    if args.out is not None:
+        known = roots.summary(result, inputs.first_label(args, hamiltonian) or 0)
+        known |= out_file.provenance(args, result) | found.arrays()
+    rdm_bytes = DOUBLE.itemsize * nroots * (0, 2 * norb**2, 3 * norb**4)[args.rdm]
     amplitudes = nroots * sum(cast(list[int], result.run_record["amplitudes_by_rank"]))
-    outputs: list[tuple[int, str, Callable[[], None]]] = [
-        (DOUBLE.itemsize * rdm_numbers, "out", lambda: _write_out(args, team, result, found)),
-        (DOUBLE.itemsize * amplitudes, "save", lambda: result.save(args.save)),
-        (_PLOT_BYTES, "plot", lambda: _draw(args, team, result, found.run)),
+    integrals = functools.partial(_write_integrals, args.fcidump_out, team, hamiltonian, result)
+    outputs = [
+        _Output(rdm_bytes, "out", args.out, lambda: _write_out(args, team, known, result)),
+        _Output(DOUBLE.itemsize * amplitudes, "save", args.save, lambda: result.save(args.save)),
+        _Output(_PLOT_BYTES, "plot", args.plot, lambda: _draw(args, team, result, found.run)),
+        _Output(_INTEGRAL_BYTES * norb**4 // 8, "fcidump_out", args.fcidump_out, integrals),
+        *_carryover(args, team, result),
     ]
-    failures = []
-    for _, flag, writer in sorted(outputs):
-        if (path := getattr(args, flag)) is None:
-            continue
-        try:
-            with team.together():
-                writer()
-        except Exception as error:
-            cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
-            failures.append(f"--{flag} {path} was not written: {cause}")
-        else:
-            if team.rank == 0:
-                log.info("wrote %s", path)
+    outputs = sorted((each for each in outputs if each.path is not None), key=lambda o: o.size)
+    failures = {each: failure for each in outputs if (failure := _attempt(team, each))}
+    if args.out is not None and not args.rdm and all(each.flag != "out" for each in failures):
+        _complete_out(args.out, team, known, result)
     if failures:
-        raise OSError("; ".join(failures))
-    if args.out is None:
-        _density_matrices(result, args.rdm)
+        raise OSError("; ".join(failures.values()))
+    if args.out is None and args.rdm:
+        out_file.add_rdms(lambda _: None, result, 0, args.rdm)
 
 
-def _write_out(args: argparse.Namespace, team: Team, result: Result, found: Beyond) -> None:
-    arrays = _density_matrices(result, args.rdm)
-    arrays |= {"energies": result.energies, "converged": np.array(result.converged)}
-    arrays |= found.arrays()
+def _attempt(team: Team, output: _Output) -> str | None:
+    """Write a file, or say what went wrong."""
+    name = f"{_flag(output.flag)} {output.path}"
+    try:
+        with team.together():
+            lack = output.write()
+    except Exception as error:
+        return f"{name} was not written: {_cause(error)}"
+    if lack is not None:
+        return f"{name} was written without {lack}"
     if team.rank == 0:
-        with atomic_file(args.out) as stream:
-            np.savez(stream, **arrays, format_version=OUT_VERSION)  # type: ignore[arg-type]
+        log.info("wrote %s", output.path)
+    return None
+
+
+def _cause(error: Exception) -> str:
+    return getattr(error, "strerror", None) or str(error) or type(error).__name__
+
+
+def _write_out(args: argparse.Namespace, team: Team, known: Arrays, result: Result) -> str | None:
+    """With the RDMs that were asked for; if there are none, or they fail, what is known."""
+    lack = None
+    if args.rdm:
+        try:
+            out_file.write_whole(args.out, team, known, result, args.rdm)
+        except Exception as error:
+            lack = f"its RDMs: {_cause(error)}"
+        else:
+            return None
+    out_file.write_energies(args.out, team, known)
+    return lack
+
+
+def _complete_out(path: str, team: Team, known: Arrays, result: Result) -> None:
+    """Nobody has asked for these passes over the states, so they come last, and may fail."""
+    try:
+        out_file.write_whole(path, team, known, result, 0)
+    except Exception as error:
+        text = "warning: %s lacks the leading determinants and natural occupations: %s"
+        log.warning(text, path, _cause(error))
+
+
+def _carryover(args: argparse.Namespace, team: Team, result: Result) -> list[_Output]:
+    strings, norb = functools.cache(lambda: carryover.strings(args, result)), len(result.orbsym)
+
+    def write_spin(spin: int, path: str) -> None:
+        kept = strings()[spin]
+        if team.rank == 0:
+            write_strings(path, kept, norb)
+
+    most = (norb + 1) * max(len(result.alpha_strings), len(result.beta_strings))
+    return [
+        _Output(most, "carryover_out", path, functools.partial(write_spin, spin, path))
+        for spin, path in enumerate(carryover.paths(args))
+    ]
+
+
+def _write_integrals(
+    path: str, team: Team, hamiltonian: MolecularHamiltonian, result: Result
+) -> None:
+    nelec = int(result.alpha_strings[0]).bit_count(), int(result.beta_strings[0]).bit_count()
+    note_parting()
+    if team.rank == 0:
+        write_fcidump(path, hamiltonian, nelec=nelec)
 
 
 def _draw(args: argparse.Namespace, team: Team, result: Result, run: Run | None) -> None:
@@ -88,13 +172,3 @@ def _draw(args: argparse.Namespace, team: Team, result: Result, run: Run | None)
         steps = cast(list[Step], result.run_record["iterations"])
         end = result.matvecs, result.residual_norms
         plot.draw(args.plot, steps, args.residual_norm, occupancies, end)
-
-
-def _density_matrices(result: Result, order: int) -> dict[str, np.ndarray]:
-    if order == 0:
-        return {}
-    rdms = result.rdms(rank=order)
-    (ga, gb), twos = cast(tuple[Matrices, Matrices], rdms if order == 2 else (rdms, ()))
-    natural = np.linalg.eigvalsh(ga + gb)[::-1]
-    log.info("natural occupations: %s", " ".join(f"{n:.4f}" for n in natural.clip(0)))
-    return {"gamma_a": ga, "gamma_b": gb, **dict(zip(("G_aa", "G_ab", "G_bb"), twos, strict=False))}

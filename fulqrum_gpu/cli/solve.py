@@ -13,7 +13,7 @@ from fulqrum_gpu.api.pt2 import pt2
 from fulqrum_gpu.api.result import Result
 from fulqrum_gpu.api.selected_ci import log_step, select_on_new_runtime
 from fulqrum_gpu.api.solve import solve_on_new_runtime
-from fulqrum_gpu.cli import beyond, inputs, outputs
+from fulqrum_gpu.cli import beyond, carryover, inputs, outputs
 from fulqrum_gpu.formats.states import as_folder, json_numbers
 from fulqrum_gpu.methods.progress import catching_signals
 from fulqrum_gpu.methods.saving import writing
@@ -45,9 +45,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     beyond.add_arguments(parser)
     inputs.add_layout_arguments(parser)
     add = parser.add_argument_group("output").add_argument
-    add("--rdm", type=int, choices=(0, 1, 2), default=0, help="order of the lowest root's RDMs")
+    add("--rdm", type=int, choices=(0, 1, 2), default=0, help="order of each root's RDMs")
     add("--out", metavar="FILE.npz", help="write the energies and RDMs")
     add("--save", metavar="PATH", help="write the states and their strings to a folder")
+    text = "write the important strings to PREFIX-alpha.txt and PREFIX-beta.txt"
+    add("--carryover-out", metavar="PREFIX", help=text)
+    text = f"the least amplitude whose strings those are (default: {carryover.THRESHOLD:g})"
+    add("--carryover-threshold", type=float, metavar="X", help=text)
+    add("--fcidump-out", metavar="FILE", help="write the final integrals")
     add("--plot", metavar="FILE.png", help="draw the convergence, or the extrapolation")
     add("--json", action="store_true", help="print one JSON object")
     add("--log", choices=("quiet", "summary", "detailed", "trace"), default="summary")
@@ -79,7 +84,7 @@ def _run(args: argparse.Namespace, comm: Communicator, team: Team, signals: set[
             beyond.say(_as_json(result, found, first or 0, time.perf_counter() - began))
         elif speaks and (text := found.as_text()):
             beyond.say(text)
-        outputs.write(args, team, result, found)
+        outputs.write(args, team, hamiltonian, result, found)
         if failure is not None:
             raise failure
     return 0 if (found.run or result).converged else NOT_CONVERGED

@@ -173,7 +173,7 @@ def test_outputs_are_written_smallest_first(command, tmp_path, monkeypatch):
         assert len(written) == 2 and written[0] == str(tmp_path / first)
     monkeypatch.setattr(Result, "rdms", no_room)
     status, _, stderr = command("solve", *FILES, *flags, "--rdm", 1)
-    assert status == 1 and "o.npz was not written: no room" in stderr
+    assert status == 1 and "o.npz was written without its RDMs: no room" in stderr
     assert re.findall("wrote (.*)", stderr) == [str(tmp_path / "s")]
 
 
@@ -192,7 +192,7 @@ def labelled(tmp_path):
 
 
 @pytest.mark.parametrize("first", [0, 1])
-def test_irreps_are_numbered_as_the_file_does(command, labelled, first):
+def test_irreps_are_numbered_as_the_file_does(command, labelled, first, tmp_path):
     problem, orbsym, flags = labelled
     for irrep in (0, 3):
         expected = sector_roots(problem, orbsym, irrep)[0][:2]
@@ -201,7 +201,10 @@ def test_irreps_are_numbered_as_the_file_does(command, labelled, first):
         assert report["energies"] == pytest.approx(expected, abs=1e-9)
         assert report["irreps"] == [irrep + first] * 2
         assert report["orbsym"] == (orbsym + first).tolist()
-        assert command("solve", *asked)[1].splitlines()[1].split()[-1] == str(irrep + first)
+        table = command("solve", *asked, "--out", tmp_path / "o.npz")[1]
+        assert table.splitlines()[1].split()[-1] == str(irrep + first)
+        with np.load(tmp_path / "o.npz") as out:
+            assert all(out[key].tolist() == report[key] for key in ("irreps", "orbsym"))
     status, _, stderr = command("solve", *flags(orbsym + first), "--irrep", 7)
     assert status == 2 and f"irreps {list(range(first, 4 + first))}" in stderr
 
