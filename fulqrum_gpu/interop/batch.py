@@ -1,4 +1,4 @@
-"""The lowest state of one Hamiltonian on each of several subspaces."""
+"""One root of one Hamiltonian on each of several subspaces."""
 
 import copy
 import math
@@ -8,6 +8,7 @@ from typing import Generic, TypeVar
 
 from fulqrum_gpu.api.result import Result
 from fulqrum_gpu.interop.dealing import deal, fixed_cost
+from fulqrum_gpu.interop.roots import require_root
 from fulqrum_gpu.interop.warm import KeptState
 from fulqrum_gpu.log import log
 from fulqrum_gpu.methods.lowest import Solution, lowest_states
@@ -35,9 +36,11 @@ class Batch(Generic[_Report]):
     """Methods are collective, within `runtime.active()`.
 
     Attributes:
+        settings: the highest of its roots is the one that is followed.
         report: makes of a result what every rank is to get.
         problem: names what a start must have been found for; None for no warm starts.
-        start: where the next solve starts. Each converged state below `lowest` takes its place.
+        start: where the next solve starts. A converged solve whose root lies below `lowest`,
+            the least of this batch so far, takes its place.
     """
 
     runtime: Runtime
@@ -50,6 +53,9 @@ class Batch(Generic[_Report]):
 
     def solve(self, subspaces: Sequence[Strings]) -> list[Outcome[_Report]]:
         """All outcomes, in order, on every rank."""
+        threshold = self.runtime.options.config.symmetry_threshold
+        require_root(self.hamiltonian, subspaces, self.settings, threshold)
+        self.lowest = math.inf
         owners = self._owners(subspaces)
         dealt = {number: owner for number, owner in enumerate(owners) if owner is not None}
         found = self._solve_dealt(subspaces, dealt) if dealt else {}
@@ -69,10 +75,12 @@ class Batch(Generic[_Report]):
     def _solve(self, strings: Strings) -> Outcome[_Report]:
         """With all ranks of its runtime."""
         guess = self.start.as_guess(self.runtime.team) if self.start else None
-        settings = replace(self.settings, merge_irreps=self._waits_for_host(strings))
+        # Merged, the partners of a degenerate excited state would mix anew in each subspace.
+        merge = self.settings.nroots == 1 and self._waits_for_host(strings)
+        settings = replace(self.settings, merge_irreps=merge)
         problem = self.hamiltonian, strings, settings
         solution = lowest_states(self.runtime, *problem, guess=guess)
-        report, energy = self.report(Result(solution)), solution.summary.energies[0]
+        report, energy = self.report(Result(solution)), solution.summary.energies[-1]
         if self.problem is not None and solution.summary.converged and energy < self.lowest:
             self.start, self.lowest = KeptState.of(solution, self.problem), energy
         return Outcome(report, replace(solution, states=[], record={}))
@@ -115,5 +123,5 @@ class Batch(Generic[_Report]):
         if team.sum(self.start.nbytes) <= _START_SHARE * room:
             return self.start.whole(team)
         if team.rank == 0:
-            log.info("the dealt subspaces start cold: the last state is too large for one rank")
+            log.info("the dealt subspaces start cold: the last states are too large for one rank")
         return None

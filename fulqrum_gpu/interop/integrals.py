@@ -10,12 +10,14 @@ from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 _store = threading.local()
 
 
-def checked_integrals(h1: object, eri: object, nelec: object) -> MolecularHamiltonian:
+def checked_integrals(
+    h1: object, eri: object, nelec: object, symmetry: int
+) -> MolecularHamiltonian:
     """Arrays are known by their contents, since a caller may change them in place."""
-    marks = _mark(h1), _mark(eri), repr(nelec)
+    marks = _mark(h1), _mark(eri), repr(nelec), repr(symmetry)
     if None in marks or marks != getattr(_store, "marks", None):
         forget_integrals()
-        _store.hamiltonian = MolecularHamiltonian(h1, eri, nelec=nelec)
+        _store.hamiltonian = MolecularHamiltonian(h1, eri, nelec=nelec, symmetry=symmetry)
         _store.marks = marks
     return _store.hamiltonian
 

@@ -15,7 +15,7 @@ from fulqrum_gpu.interop.jax_memory import stop_jax_preallocation
 from fulqrum_gpu.interop.ranks import of_first_rank
 from fulqrum_gpu.interop.sqd_import import explaining_missing_mpi
 from fulqrum_gpu.interop.warm import keep, recall
-from fulqrum_gpu.methods.settings import Settings
+from fulqrum_gpu.methods.settings import Irrep, Settings
 from fulqrum_gpu.model.checks import require_count, require_number
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.model.subspace import resolve_strings
@@ -31,8 +31,10 @@ stop_jax_preallocation()
 
 # They tune PySCF's Davidson, and do not change what is solved.
 _TUNING = ("davidson_only", "lindep", "max_memory", "max_space", "pspace_size", "verbose")
-_REFUSED = ("checkpoint", "ci0", "ecore", "guess", "irrep", "nroots", "orbsym", "wfnsym")
+_REFUSED = ("checkpoint", "ci0", "ecore", "guess", "nroots", "wfnsym")
+_INSTEAD = {"nroots": "; root names the state to follow", "wfnsym": "; give irrep"}
 _SOLVER = ("solver", "precision", "max_matvecs")
+GATHER_LIMIT = 2**25
 _RDM2_ORBITALS = 63  # the most that the default solver takes
 # A penalised state need not be an eigenvector of H, so the error of <H> is linear in the residual.
 _PENALISED_RESIDUAL = 0.1
@@ -45,17 +47,21 @@ def solve_sci_batch(
     norb: int,
     nelec: tuple[int, int],
     *,
+    root: int = 0,
+    irrep: Irrep | None = None,
+    orbsym: Sequence[int] | np.ndarray | None = None,
+    symmetry: int = 8,
     spin_sq: float | None = None,
     spin_shift: float = 0.1,
     tol: float = 1e-10,
     max_cycle: int | None = None,
     warm_start: bool = True,
     rdm_rank: int | None = None,
-    gather_limit: int = 2**25,
+    gather_limit: int = GATHER_LIMIT,
     carryover_threshold: float = 1e-4,
     **options: object,
 ) -> list[SCIResult]:
-    """Find the lowest state of each subspace. Collective; every rank gets all results.
+    """Find one state of each subspace. Collective; every rank gets all results.
 
     Several ranks deal the subspaces among themselves where that is quicker, unless `process_grid`
     is given. The device, threads and transport are kept for the next call, until `release`.
@@ -63,12 +69,16 @@ def solve_sci_batch(
     Args:
         ci_strings: the (alpha, beta) strings of each subspace.
         one_body_tensor, two_body_tensor: the integrals. Energies are <H>, with no constant.
+        root: the state that a result describes, counted from 0 among those of the irrep and the
+            spin target. All below it are solved for too.
+        irrep, orbsym: as in `solve`. A subspace without determinants of the irrep is refused.
+        symmetry: of the two-electron integrals, 8 or 4, as in MolecularHamiltonian.
         spin_sq, spin_shift: as in `solve`; the default solver has the same penalty.
         tol: PySCF's tolerance on the energy; the residual norm must reach its square root, or a
             tenth of that with `spin_sq`. A result that has not comes with a RuntimeWarning.
         max_cycle: a cap on the products of each solve.
-        warm_start: start from the lowest state of the last call, or of this one, if that had the
-            same integrals, electrons and spin target. False also frees the kept state.
+        warm_start: start from the best solve of the last call, or of this one, if that had the
+            same integrals, electrons, root, irrep and spin target. False also frees what is kept.
         rdm_rank: 0, 1 or 2, the highest of `rdm1` and `rdm2` to fill in. By default 2, and 1 from
             64 orbitals.
         gather_limit: beyond this many determinants a result has `carryover` and no `sci_state`.
@@ -83,7 +93,9 @@ def solve_sci_batch(
     with lasting_runtime(cast(Keywords, options)) as runtime, runtime.active():
         team = runtime.team
         if refused := [name for name in _REFUSED if name in of_solver]:
-            raise ValueError(f"solve_sci_batch does not take {refused[0]}")
+            advice = _INSTEAD.get(refused[0], "")
+            raise ValueError(f"solve_sci_batch does not take {refused[0]}{advice}")
+        require_count("root", root, 0)
         require_number("tol", tol, 0, 1, open_low=True)
         require_number("carryover_threshold", carryover_threshold, 0, 1, open_low=False)
         require_count("gather_limit", gather_limit, 0)
@@ -93,12 +105,17 @@ def solve_sci_batch(
             require_count("max_cycle", max_cycle, 1)
         if rdm_rank not in (0, 1, 2):
             raise ValueError(f"rdm_rank must be 0, 1 or 2, not {rdm_rank!r}")
-        hamiltonian = checked_integrals(one_body_tensor, two_body_tensor, nelec)
+        hamiltonian = checked_integrals(one_body_tensor, two_body_tensor, nelec, symmetry)
         if hamiltonian.norb != norb:
             raise ValueError(f"norb is {norb}, but the integrals have {hamiltonian.norb} orbitals")
+        irrep, orbsym = (x.tolist() if isinstance(x, np.ndarray) else x for x in (irrep, orbsym))
         shared = {
             "norb": norb,
             "nelec": hamiltonian.nelec,
+            "symmetry": symmetry,
+            "root": root,
+            "irrep": irrep,
+            "orbsym": orbsym,
             "spin_sq": spin_sq,
             "tol": tol,
             "warm_start": warm_start,
@@ -110,16 +127,20 @@ def solve_sci_batch(
         team.require_same_values(shared)
         hamiltonian = of_first_rank(team, hamiltonian)
         settings = Settings(
+            nroots=int(root) + 1,
             tol=math.sqrt(tol) * (1 if spin_sq is None else _PENALISED_RESIDUAL),
             spin_sq=spin_sq,
             spin_shift=spin_shift,
+            irrep=irrep,
+            orbsym=orbsym,
             max_matvecs=max_cycle or cast(int | None, of_solver.get("max_matvecs")),
             solver=cast(str, of_solver.get("solver", "auto")),
             precision=cast(str, of_solver.get("precision", "auto")),
         )
         subspaces = [_checked_subspace(hamiltonian, *each) for each in enumerate(ci_strings)]
-        problem = hamiltonian.digest(), hamiltonian.nelec, spin_sq, spin_shift
-        report = partial(_report, rdm_rank, gather_limit, carryover_threshold)
+        states = root, repr(irrep), repr(orbsym), spin_sq, spin_shift
+        problem = hamiltonian.digest(), hamiltonian.nelec, states
+        report = partial(sci_result, rdm_rank, gather_limit, carryover_threshold)
         batch = Batch(runtime, hamiltonian, settings, report, problem if warm_start else None)
         batch.start = recall(team, problem) if warm_start else None
         keep(None)
@@ -148,17 +169,19 @@ def _checked_subspace(
         raise
 
 
-def _report(rdm_rank: int, gather_limit: int, threshold: float, result: Result) -> SCIResult:
+def sci_result(rdm_rank: int, gather_limit: int, threshold: float, result: Result) -> SCIResult:
+    """Collective. The result's highest root, as the addon takes it."""
+    root = len(result.energies) - 1
     alpha, beta = result.alpha_strings, result.beta_strings
-    occupancies = result.occupancies()
+    occupancies = result.occupancies(root)
     state = carryover = rdm1 = rdm2 = None
     if len(alpha) * len(beta) <= gather_limit:
         nelec = int(alpha[0]).bit_count(), int(beta[0]).bit_count()
-        state = SCIState(result.amplitudes(), alpha, beta, len(occupancies[0]), nelec)
+        state = SCIState(result.amplitudes(root), alpha, beta, len(occupancies[0]), nelec)
     else:
-        carryover = result.carryover_strings(threshold)
+        carryover = result.carryover_strings(threshold, root)
     if rdm_rank == 2:
-        rdm1, rdm2 = result.rdms(rank=2, spin_summed=True)
+        rdm1, rdm2 = result.rdms(root, rank=2, spin_summed=True)
     elif rdm_rank == 1:
-        rdm1 = result.rdms(spin_summed=True)
-    return SCIResult(float(result.energies[0]), state, occupancies, rdm1, rdm2, carryover)
+        rdm1 = result.rdms(root, spin_summed=True)
+    return SCIResult(float(result.energies[root]), state, occupancies, rdm1, rdm2, carryover)

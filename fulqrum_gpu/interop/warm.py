@@ -1,11 +1,11 @@
-"""The last SQD state, kept as the start of the next solve.
+"""The last SQD states, kept as the start of the next solve.
 
 Each rank keeps its own share on the host, so it takes no GPU memory between calls. The store is per
 thread, since threads may be the ranks of a LocalComm group.
 """
 
 import threading
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 
 from fulqrum_gpu.formats.chunks import AnyChunk
@@ -22,10 +22,10 @@ _store = threading.local()
 
 @dataclass(frozen=True)
 class KeptState:
-    """This rank's chunks of a lowest state."""
+    """This rank's chunks of the lowest states, a list for each root."""
 
     strings: Strings
-    chunks: list[AnyChunk]
+    chunks: list[list[AnyChunk]]
     summary: Summary
     problem: Hashable
     seat: Seat
@@ -33,31 +33,35 @@ class KeptState:
     @classmethod
     def of(cls, solution: Solution, problem: Hashable) -> "KeptState":
         """Collective."""
-        state = solution.states[0]
-        team = state.storage.runtime.team
-        seat = Seat.taken(team)
+        storage = solution.states[0].storage
+        chunks = [list(state.chunks()) for state in solution.states]
+        seat = Seat.taken(storage.runtime.team)
         summary = solution.summary.as_foreign()
-        return cls(state.storage.subspace.strings, list(state.chunks()), summary, problem, seat)
+        return cls(storage.subspace.strings, chunks, summary, problem, seat)
 
     @classmethod
     def of_owner(cls, team: Team, owner: int, mine: "KeptState | None") -> "KeptState":
-        """Collective. The state that one rank has found alone; the others' shares are empty."""
-        empty = team.broadcast(mine and replace(mine, chunks=[]), root=owner)
-        chunks = mine.chunks if mine and team.rank == owner else []
+        """Collective. The states that one rank has found alone; the others' shares are empty."""
+        empty = team.broadcast(mine and replace(mine, chunks=[[] for _ in mine.chunks]), root=owner)
+        chunks = mine.chunks if mine and team.rank == owner else empty.chunks
         return replace(empty, chunks=chunks, seat=Seat.taken(team))
 
     @property
     def nbytes(self) -> int:
         """What this rank's amplitudes take."""
-        return sum(chunk.values.nbytes for chunk in self.chunks)
+        return sum(chunk.values.nbytes for of_root in self.chunks for chunk in of_root)
 
     def whole(self, team: Team) -> "KeptState":
         """Collective. With the chunks of all ranks, for a rank that solves alone."""
-        return replace(self, chunks=list(everyones_chunks(team, self.chunks)))
+        return replace(self, chunks=[list(everyones_chunks(team, mine)) for mine in self.chunks])
 
     def as_guess(self, team: Team) -> Guess:
-        """The whole state, which the ranks pass to each other when it is read."""
-        return Guess(self.strings, 1, lambda _: everyones_chunks(team, self.chunks), self.summary)
+        """The whole states, which the ranks pass to each other when they are read."""
+
+        def chunks(root: int) -> Iterator[AnyChunk]:
+            return everyones_chunks(team, self.chunks[root])
+
+        return Guess(self.strings, len(self.chunks), chunks, self.summary)
 
 
 def keep(state: KeptState | None) -> None:

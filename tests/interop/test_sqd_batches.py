@@ -131,6 +131,8 @@ def test_a_start_too_large_for_one_rank_is_left_out(expected, solves, monkeypatc
         ({"tol": 1e-6}, "tol .1e-10 and 1e-06"),
         ({"spin_sq": 0}, "spin_sq"),
         ({"warm_start": False}, "warm_start"),
+        ({"root": 1}, "root"),
+        ({"irrep": (7, 7)}, "irrep"),
     ],
 )
 def test_ranks_with_different_batches_all_raise(differing, cause):

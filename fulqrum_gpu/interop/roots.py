@@ -1,0 +1,59 @@
+"""Whether sampled subspaces hold the state that is to be followed."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fulqrum_gpu.methods.settings import Settings
+from fulqrum_gpu.methods.symmetry import Symmetry, choose_symmetry
+from fulqrum_gpu.model.checks import is_integer
+from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
+from fulqrum_gpu.model.orbsym import string_irreps
+from fulqrum_gpu.spaces.subspace import Strings
+
+
+def require_root(
+    hamiltonian: MolecularHamiltonian,
+    subspaces: Sequence[Strings],
+    settings: Settings,
+    threshold: float,
+) -> None:
+    """Refuse a batch, before any of it is solved, if a subspace has too few determinants."""
+    for number, strings in enumerate(subspaces):
+        n_alpha, n_beta = map(len, strings)
+        count, kind = n_alpha * n_beta, ""
+        if settings.irrep is not None:
+            symmetry = choose_symmetry(hamiltonian, strings, settings, threshold)
+            count, kind = _count(strings, symmetry), f" of the irrep of {settings.irrep}"
+            if is_integer(settings.irrep):
+                _require_fixed_numbering(hamiltonian, settings, symmetry)
+                kind = f" of {symmetry.named(int(settings.irrep))}"
+            kind += f" (orbsym={symmetry.orbsym.tolist()})"
+        if count < settings.nroots:
+            raise ValueError(
+                f"subspace {number} of the batch, with {n_alpha} alpha and {n_beta} beta strings, "
+                f"has {count or 'no'} determinant{'s' * (count != 1)}{kind}, and root "
+                f"{settings.nroots - 1} needs {settings.nroots}. Sample more strings "
+                "(samples_per_batch, max_dim), or ask for another state"
+            )
+
+
+def _count(strings: Strings, symmetry: Symmetry) -> int:
+    """The determinants of the irrep that is asked for."""
+    (alpha, n_alpha), (beta, n_beta) = (
+        np.unique(string_irreps(spin.occupations(), symmetry.orbsym), return_counts=True)
+        for spin in strings
+    )
+    return int(np.outer(n_alpha, n_beta)[alpha[:, None] ^ beta == symmetry.irrep].sum())
+
+
+def _require_fixed_numbering(
+    hamiltonian: MolecularHamiltonian, settings: Settings, symmetry: Symmetry
+) -> None:
+    """Of more than eight irreps that it finds, a solve keeps those that suit its strings."""
+    given = settings.orbsym is not None or hamiltonian._file_orbsym is not None
+    if not given and not np.array_equal(symmetry.orbsym, symmetry.found):
+        raise ValueError(
+            f"irrep={settings.irrep} needs orbsym: the integrals have more than eight irreps, so "
+            "each subspace would number them anew"
+        )
