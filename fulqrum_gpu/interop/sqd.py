@@ -108,7 +108,9 @@ def solve_sci_batch(
         hamiltonian = checked_integrals(one_body_tensor, two_body_tensor, nelec, symmetry)
         if hamiltonian.norb != norb:
             raise ValueError(f"norb is {norb}, but the integrals have {hamiltonian.norb} orbitals")
-        irrep, orbsym = (x.tolist() if isinstance(x, np.ndarray) else x for x in (irrep, orbsym))
+        # Ranks compare them, and arrays do not compare as a whole.
+        irrep = irrep.tolist() if isinstance(irrep, np.ndarray) else irrep
+        orbsym = orbsym.tolist() if isinstance(orbsym, np.ndarray) else orbsym
         shared = {
             "norb": norb,
             "nelec": hamiltonian.nelec,

@@ -34,7 +34,7 @@ class KeptState:
     def of(cls, solution: Solution, problem: Hashable) -> "KeptState":
         """Collective."""
         storage = solution.states[0].storage
-        chunks = [list(state.chunks()) for state in solution.states]
+        chunks: list[list[AnyChunk]] = [list(state.chunks()) for state in solution.states]
         seat = Seat.taken(storage.runtime.team)
         summary = solution.summary.as_foreign()
         return cls(storage.subspace.strings, chunks, summary, problem, seat)
