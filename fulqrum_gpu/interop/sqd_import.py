@@ -1,4 +1,4 @@
-"""Why qiskit-addon-sqd may fail to import once mpi4py is installed. Neither is imported here.
+"""How qiskit-addon-sqd meets MPI when it is imported. Importing this module imports neither.
 
 In a job the addon imports mpi4py's MPI, and carries on after an ImportError. But mpi4py's wheel
 raises RuntimeError where it finds no MPI library.
@@ -46,6 +46,24 @@ def explaining_missing_mpi() -> Iterator[None]:
         if frame.f_globals.get("__package__") != "mpi4py":
             raise
         raise RuntimeError(_advice()) from error
+
+
+def import_without_mpi() -> None:
+    """Make the addon take this process for the only one, whatever job it is in."""
+    if importlib.util.find_spec("qiskit_addon_sqd") is None:
+        raise ValueError(
+            "sqd needs qiskit-addon-sqd: `pip install qiskit-addon-sqd`, or install the sqd extra"
+        )
+    hidden = {name: os.environ.pop(name) for name in JOB_VARIABLES if name in os.environ}
+    try:
+        from qiskit_addon_sqd import processes
+    finally:
+        os.environ.update(hidden)
+    if processes.process_count() > 1:
+        raise ValueError(
+            "this program has imported qiskit-addon-sqd on several ranks already; start the "
+            "command as a program of its own, or give solve_sci_batch to the addon's loop"
+        )
 
 
 def addon_warning() -> str | None:
