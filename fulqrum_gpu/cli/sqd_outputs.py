@@ -10,13 +10,10 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-
-from fulqrum_gpu.api.result import Result
+from fulqrum_gpu.cli import carryover, outputs
 from fulqrum_gpu.cli.beyond import say
 from fulqrum_gpu.formats.atomic import require_writable
 from fulqrum_gpu.formats.states import json_numbers
-from fulqrum_gpu.formats.writers import write_strings
 from fulqrum_gpu.log import log
 from fulqrum_gpu.parallel.team import Team
 
@@ -100,11 +97,6 @@ def _iteration(found: Round) -> dict[str, object]:
     }
 
 
-def _string_files(args: argparse.Namespace) -> list[str]:
-    prefix = args.carryover_out
-    return [] if prefix is None else [f"{prefix}-alpha.txt", f"{prefix}-beta.txt"]
-
-
 def check(args: argparse.Namespace, team: Team) -> None:
     """Before the loop, so that no result is lost and no input overwritten."""
     if args.carryover_out is not None and not os.path.basename(args.carryover_out):
@@ -113,7 +105,7 @@ def check(args: argparse.Namespace, team: Team) -> None:
         return
     flags = [flag for flag in ("fcidump", "counts", "save") if getattr(args, flag) is not None]
     given = {Path(getattr(args, flag)).expanduser().resolve(): flag for flag in flags}
-    for path in _string_files(args):
+    for path in carryover.paths(args):
         if flag := given.get(Path(path).expanduser().resolve()):
             raise ValueError(f"--carryover-out would overwrite {path}, which is given as --{flag}")
         require_writable(path)
@@ -123,32 +115,9 @@ def write(args: argparse.Namespace, team: Team, loop: Loop) -> None:
     """Collective. The strings come first, being small; a failure costs no other file."""
     if args.carryover_out is None and args.save is None:
         return
-    result, failures = loop.result(), []
-    for flag, path, writer in (
-        ("--carryover-out", args.carryover_out, lambda: _write_strings(args, team, result)),
-        ("--save", args.save, lambda: result.save(args.save)),
-    ):
-        if path is None:
-            continue
-        try:
-            with team.together():
-                writer()
-        except (OSError, ValueError, MemoryError) as error:
-            cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
-            failures.append(f"{flag} {path} was not written: {cause}")
-        else:
-            log.info("wrote %s", " and ".join(_string_files(args)) if flag != "--save" else path)
-    if failures:
+    result = loop.result()
+    wanted = outputs._carryover(args, team, result)
+    if args.save is not None:
+        wanted.append(outputs._Output(0, "save", args.save, lambda: result.save(args.save)))
+    if failures := [failure for each in wanted if (failure := outputs._attempt(team, each))]:
         raise OSError("; ".join(failures))
-
-
-def _write_strings(args: argparse.Namespace, team: Team, result: Result) -> None:
-    """The followed root's, heaviest first; then those that `solve` needs for the roots below."""
-    threshold, roots = args.carryover_threshold, reversed(range(len(result.energies)))
-    by_spin = zip(*(result.carryover_strings(threshold, root) for root in roots), strict=True)
-    for path, lists in zip(_string_files(args), by_spin, strict=True):
-        strings = list(dict.fromkeys(np.concatenate(lists).tolist()))
-        if not strings:
-            raise ValueError(f"no amplitude reaches {threshold:g}; lower --carryover-threshold")
-        if team.rank == 0:
-            write_strings(path, strings, len(result.orbsym))
