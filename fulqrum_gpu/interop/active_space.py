@@ -1,13 +1,13 @@
 """One set of strings under changing integrals, with vectors as PySCF's (alpha, beta) matrices."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fulqrum_gpu.formats.chunks import Chunk
+from fulqrum_gpu.formats.chunks import AnyChunk, Chunk
 from fulqrum_gpu.methods.guess import Guess
 from fulqrum_gpu.methods.lowest import Solution, lowest_states
 from fulqrum_gpu.methods.settings import Settings
@@ -16,9 +16,10 @@ from fulqrum_gpu.model.integrals import real_array
 from fulqrum_gpu.operators.density import Matrices, spin_resolved
 from fulqrum_gpu.operators.plan import Demand, plan_tiling
 from fulqrum_gpu.operators.spin import spin_square
+from fulqrum_gpu.operators.transition import transition_matrices
 from fulqrum_gpu.parallel.options import Keywords
 from fulqrum_gpu.parallel.runtime import Runtime
-from fulqrum_gpu.spaces.state import State
+from fulqrum_gpu.spaces.state import State, everyones_chunks
 from fulqrum_gpu.spaces.storage import Storage
 from fulqrum_gpu.spaces.subspace import Strings, Subspace
 from fulqrum_gpu.spaces.tiling import Tiling
@@ -37,6 +38,8 @@ class ActiveSpace:
         self.strings = strings
         self.shape = len(strings[0]), len(strings[1])
         self.truncated = not all(spin.complete for spin in strings)
+        #: Roots of other symmetries that the last solve passed over, as starts for the next.
+        self.passed: dict[Hashable, list[State]] = {}
         self._solved: Tiling | None = None  # that of the last solve
         self._whole: Storage | None = None  # for PySCF's vectors, which may have no symmetry
 
@@ -51,7 +54,9 @@ class ActiveSpace:
             )
         return array.reshape(self.shape)
 
-    def _chunks(self, ci: ArrayLike) -> list[Chunk]:
+    def _chunks(self, ci: ArrayLike | State) -> Iterable[AnyChunk]:
+        if isinstance(ci, State):
+            return everyones_chunks(self.runtime.team, ci.chunks())
         n_alpha, n_beta = self.shape
         return [Chunk.of_matrix(range(n_beta), range(n_alpha), self.matrix(ci).T)]
 
@@ -72,26 +77,45 @@ class ActiveSpace:
         with self.runtime.active():
             return spin_resolved(self._state(ci), rank)
 
+    def transition_rdms(
+        self, bra: ArrayLike, ket: ArrayLike, rank: int
+    ) -> tuple[Matrices, Matrices]:
+        """(ga, gb), and for rank 2 (Gaa, Gab, Gba, Gbb)."""
+        with self.runtime.active():
+            return transition_matrices(self._state(bra), self._state(ket), rank)
+
     def spin_square(self, ci: ArrayLike) -> float:
         """<S^2>; the vector is not normalised first."""
         with self.runtime.active():
             return spin_square(self._state(ci))
 
-    def solve(
-        self, hamiltonian: MolecularHamiltonian, settings: Settings, starts: Sequence[ArrayLike]
-    ) -> tuple[Solution, list[np.ndarray]]:
-        """The solution, and its states as (n_alpha, n_beta) matrices."""
+    def lowest(
+        self,
+        hamiltonian: MolecularHamiltonian,
+        settings: Settings,
+        starts: Sequence[ArrayLike | State],
+    ) -> Solution:
+        """The roots, left on the device."""
         with self.runtime.active():
-            matrices = [self.matrix(start) for start in starts]
-            guess = Guess(self.strings, len(starts), lambda root: self._chunks(matrices[root]))
+            checked = [x if isinstance(x, State) else self.matrix(x) for x in starts]
+            guess = Guess(self.strings, len(starts), lambda root: self._chunks(checked[root]))
             solution = lowest_states(
                 self.runtime, hamiltonian, self.strings, settings,
                 guess=guess if starts else None, earlier=self._solved,
             )  # fmt: skip
             self._solved = cast(Tiling, solution.states[0].storage.tiling)
+            return solution
+
+    def solve(
+        self, hamiltonian: MolecularHamiltonian, settings: Settings, starts: Sequence[ArrayLike]
+    ) -> tuple[Solution, list[np.ndarray]]:
+        """The solution, and its states as (n_alpha, n_beta) matrices."""
+        solution = self.lowest(hamiltonian, settings, starts)
+        with self.runtime.active():
             return solution, [state.amplitudes() for state in solution.states]
 
     def close(self) -> None:
         """Free the tables and the runtime."""
         self._solved = self._whole = None
+        self.passed.clear()
         self.runtime.close()

@@ -17,19 +17,26 @@ from fulqrum_gpu.interop.active_space import ASSIGN_FIRST
 from fulqrum_gpu.interop.pyscf_arguments import (
     Ci0,
     Nelec,
+    checked_strings,
     checked_symmetry,
     electron_counts,
     starting_states,
 )
+from fulqrum_gpu.interop.pyscf_callers import GivenStringsVector, needs_full_space, running_method
+from fulqrum_gpu.interop.pyscf_roots import solve_for_momenta
+from fulqrum_gpu.interop.pyscf_rotations import check_for_given_strings, internal_rotation_
 from fulqrum_gpu.interop.pyscf_states import StateMethods
-from fulqrum_gpu.interop.pyscf_symmetry import within_irrep
+from fulqrum_gpu.interop.pyscf_symmetry import even_spins, wanted_momenta, within_irrep
 from fulqrum_gpu.interop.ranks import of_first_rank
 from fulqrum_gpu.methods.settings import Guard, Settings
+from fulqrum_gpu.model import checks
 from fulqrum_gpu.model.checks import require_count, require_number
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.parallel.local import LocalComm
 from fulqrum_gpu.parallel.options import Keywords, check_options
 from fulqrum_gpu.parallel.team import Team
+
+__all__ = ["FCISolver", "internal_rotation_"]
 
 _RESPONSE_CYCLES = 4  # between orbital steps, as CASSCF's ci_response_space
 _SETTINGS = ("conv_tol", "conv_tol_residual", "max_cycle", "nroots", "spin", "orbsym", "wfnsym")
@@ -53,8 +60,10 @@ class FCISolver(StateMethods):
 
     Args:
         mol: gives the log's settings, and the point group where `wfnsym` is a name.
+        singlet: as in `pyscf.fci.solver`, keeps to states with C = C^T, which have even S.
         alpha_strs, beta_strs: as in `solve`. CI matrices follow each list's ascending order.
         solver, precision: as in `solve`.
+        symmetry: 8, or 4 for integrals of complex orbitals, as in `MolecularHamiltonian`.
         operator_options: keywords of TileGPUResidentHamiltonian, and the attributes from `conv_tol`
             to `wfnsym`. Without `comm` each process solves alone; with it, all ranks must make the
             same calls, and rank 0's integrals are used.
@@ -63,12 +72,13 @@ class FCISolver(StateMethods):
         conv_tol: the tolerance on the energy; the residual norm must reach its square root, or
             `conv_tol_residual` if that is set.
         max_cycle: a cap on the products for each root, or None.
-        nroots, spin, orbsym, wfnsym: as in PySCF, for D2h and its subgroups.
+        nroots, spin, orbsym, wfnsym: as in PySCF.
         converged: whether the last run reached its tolerance, for every root.
         eci, ci: what the last run returned. Energies are <H>, without the penalty of `fix_spin_`.
     """
 
     precision: str = "auto"
+    singlet: bool = False
     conv_tol: float = 1e-10
     conv_tol_residual: float | None = None
     max_cycle: int | None = None
@@ -79,17 +89,21 @@ class FCISolver(StateMethods):
     def __init__(
         self,
         mol: gto.Mole | None = None,
+        singlet: bool = False,
         *,
         alpha_strs: object = None,
         beta_strs: object = None,
         solver: str = "auto",
         precision: str = "auto",
+        symmetry: int = 8,
         **operator_options: object,
     ) -> None:
         if mol is not None and not hasattr(mol, "groupname"):
             raise ValueError(
                 f"mol must be a PySCF molecule, not {type(mol).__name__}; strings go in alpha_strs"
             )
+        if not isinstance(singlet, bool | np.bool_):
+            raise ValueError(f"singlet must be True or False, not {type(singlet).__name__}")
         for name in operator_options.keys() & _SETTINGS:
             setattr(self, name, operator_options.pop(name))
         keywords = cast(Keywords, operator_options)
@@ -97,6 +111,8 @@ class FCISolver(StateMethods):
         check_options(getattr(comm, "size", 1), keywords)
         super().__init__((alpha_strs, beta_strs), keywords)
         self.mol = mol
+        self.singlet = singlet
+        self.symmetry = checks.checked_symmetry(symmetry)
         self.solver = solver
         self.precision = precision
         self.converged = False
@@ -106,6 +122,8 @@ class FCISolver(StateMethods):
             self.stdout, self.verbose = mol.stdout, mol.verbose
 
     def __getattr__(self, name: str) -> object:
+        if name == "nevpt_intermediate" and self._truncated:  # else NEVPT2 bypasses the solver
+            raise needs_full_space(name)
         # A state-averaged mc asks for these of a solver that took the place of the wrapped one.
         advice = f". {ASSIGN_FIRST}" if name in ("weights", "e_states") else ""
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}{advice}")
@@ -115,6 +133,11 @@ class FCISolver(StateMethods):
         log.info("******** %s ********", type(self))
         for name in ("solver", "precision", "conv_tol", "max_cycle", "nroots", "spin", "wfnsym"):
             log.info("%s = %s", name, getattr(self, name))
+        # CASCI and CASSCF call this as they start, and give no other sign of their settings.
+        if self._strings[0] is not None and (mc := running_method()) is not None:
+            counts = electron_counts(mc.nelecas, self.spin)
+            if not all(spin.complete for spin in checked_strings(self._strings, mc.ncas, counts)):
+                check_for_given_strings(mc)
         return self
 
     def kernel(
@@ -165,10 +188,12 @@ class FCISolver(StateMethods):
     ) -> Roots:
         self.converged = False
         given = cast(_Call, {name: value for name, value in call.items() if value is not None})
-        comm = self._options["comm"]
-        with closing(Team(LocalComm() if comm is None else comm)) as team, team.together():
+        comm, config = self._options["comm"], self._options.get("config")
+        with closing(Team(LocalComm() if comm is None else comm, config)) as team, team.together():
             counts = electron_counts(nelec, self.spin)
-            hamiltonian = MolecularHamiltonian(h1e, eri, given.get("ecore", 0.0), nelec=counts)
+            hamiltonian = MolecularHamiltonian(
+                h1e, eri, given.get("ecore", 0.0), nelec=counts, symmetry=self.symmetry
+            )
             if hamiltonian.norb != norb:
                 raise ValueError(
                     f"norb is {norb}, but the integrals have {hamiltonian.norb} orbitals"
@@ -180,19 +205,30 @@ class FCISolver(StateMethods):
             # CASSCF derives tolerances from its orbital gradient, so they round differently too.
             settings = replace(settings, tol=min(team.gather(settings.tol)))
         space = self._space(norb, counts)
+        available, single, momenta = math.prod(space.shape), settings.nroots == 1, []
         with space.runtime.active():
-            starts = starting_states(ci0, math.prod(space.shape))
+            starts = starting_states(ci0, available)
             if symmetry is not None:
                 settings = within_irrep(settings, symmetry, hamiltonian, space, starts)
-        solution, matrices = space.solve(hamiltonian, settings, starts)
+                irrep = cast(int, settings.irrep)
+                momenta = wanted_momenta(symmetry, irrep, hamiltonian, space, starts)
+            asked = settings
+            if self.singlet:
+                settings, available = even_spins(settings, hamiltonian, space)
+        if momenta:
+            solution, matrices = solve_for_momenta(
+                space, hamiltonian, settings, starts, momenta, available
+            )
+        else:
+            solution, matrices = space.solve(hamiltonian, settings, starts)
         if guard == "full":
-            warn_of_misses(solution, settings)
+            warn_of_misses(solution, asked)
         energies = np.array(solution.summary.energies)
-        states = [matrix.view(FCIvector) for matrix in matrices]
+        states = [m.view(GivenStringsVector if space.truncated else FCIvector) for m in matrices]
         self.converged = solution.summary.converged
         self.norb = norb
         self.nelec = counts
-        roots: Roots = (energies[0], states[0]) if settings.nroots == 1 else (energies, states)
+        roots: Roots = (energies[0], states[0]) if single else (energies, states)
         self.eci, self.ci = roots
         return roots
 
@@ -202,11 +238,7 @@ class FCISolver(StateMethods):
         require_number("conv_tol", tol, 0, 1e6, open_low=True)
         if cycles is not None:
             require_count("max_cycle", cycles, 1)
-        # fix_spin_ wraps contract_2e, which a solve does not call, and leaves these attributes.
-        shift, spin_sq = getattr(self, "ss_penalty", 0), getattr(self, "ss_value", None)
-        if spin_sq is None:
-            z = abs(counts[0] - counts[1]) / 2
-            spin_sq = z * (z + 1)
+        shift, spin_sq = self._spin_penalty(counts)
         return Settings(
             nroots=nroots,
             tol=self.conv_tol_residual or math.sqrt(tol),

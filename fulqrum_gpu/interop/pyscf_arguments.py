@@ -1,7 +1,7 @@
 """Reading the arguments that PySCF gives a CI solver."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,14 +19,19 @@ States = np.ndarray | Sequence[ArrayLike]
 #: None, one state, several, or a function that gives them.
 Ci0 = States | Callable[[], States] | None
 
-_SIGMA = {0, 5}  # A1g and A1u, of which no state with angular momentum can be made
+_LINEAR = ("Dooh", "Coov")
 
 
 class Symmetry(NamedTuple):
-    """PySCF's irrep numbers of the orbitals, and of the state if it is given."""
+    """PySCF's irrep numbers of the orbitals, and of the state if it is given.
+
+    Their units are irreps of D2h. Beside that a state has a fixed L_z^2 if the kind is "linear",
+    and a fixed L^2 as well if it is "atom".
+    """
 
     orbsym: Labels
     wfnsym: int | None
+    kind: Literal["abelian", "linear", "atom"]
 
 
 def electron_counts(nelec: Nelec, spin: int | None) -> tuple[int, int]:
@@ -80,23 +85,35 @@ def checked_symmetry(
             )
         return None
     irreps, group = np.asarray(orbsym), getattr(mol, "groupname", None)
-    if irreps.shape != (norb,) or irreps.dtype.kind not in "iu" or irreps.min() < 0:
+    if irreps.shape != (norb,) or irreps.dtype.kind not in "iu" or not _are_irreps(irreps):
         raise ValueError(f"orbsym must hold PySCF's irrep number for each of {norb} orbitals")
-    linear = group in ("Dooh", "Coov") or getattr(orbsym, "degen_mapping", None) is not None
-    if irreps.max() > 7 or (linear and not set(irreps.tolist()) <= _SIGMA):
-        raise ValueError(
-            "the groups Dooh, Coov and SO3 are not supported, only D2h and its subgroups: build "
-            "the molecule with symmetry='D2h' or 'C2v'"
-        )
-    if isinstance(wfnsym, str):
-        if group is None:
-            raise ValueError(
-                f"the name wfnsym={wfnsym!r} needs the point group: use FCISolver(mol)"
-            )
-        try:
-            wfnsym = symm.irrep_name2id(group, wfnsym)
-        except (KeyError, RuntimeError):
-            raise ValueError(f"wfnsym={wfnsym!r} is not an irrep of {group}") from None
-    if wfnsym is not None and not (is_integer(wfnsym) and 0 <= wfnsym <= 7):
-        raise ValueError(f"wfnsym={wfnsym!r} is not an irrep of D2h or of a subgroup")
-    return Symmetry(irreps.astype(np.int64), None if wfnsym is None else int(wfnsym))
+    number = None if wfnsym is None else _irrep_number(wfnsym, group)
+    irreps, largest = irreps.astype(np.int64), max(irreps.max(), number or 0)
+    if group == "SO3" or (group is None and largest >= 100):
+        # CASCI gives an atom the irrep of its determinant in D2h, as a number below 8.
+        named = isinstance(wfnsym, str) or (number or 0) >= 100
+        if not named and (number or 0) > 7:
+            raise ValueError(f"wfnsym={wfnsym!r} is not an irrep of SO3 or of D2h")
+        return Symmetry(irreps, number, "atom" if named else "abelian")
+    paired = getattr(orbsym, "degen_mapping", None) is not None
+    linear = group in _LINEAR or (group is None and (paired or largest >= 10))
+    if (number or 0) > (99 if linear else 7):
+        raise ValueError(f"wfnsym={wfnsym!r} is not an irrep of {group or 'a linear molecule'}")
+    return Symmetry(irreps, number, "linear" if linear else "abelian")
+
+
+def _are_irreps(numbers: np.ndarray) -> bool:
+    return bool(np.all((numbers >= 0) & (numbers % 10 < 8)))
+
+
+def _irrep_number(wfnsym: int | str, group: str | None) -> int:
+    if not isinstance(wfnsym, str):
+        if not (is_integer(wfnsym) and _are_irreps(np.array(wfnsym))):
+            raise ValueError(f"wfnsym={wfnsym!r} is not one of PySCF's irrep numbers")
+        return int(wfnsym)
+    if group is None:
+        raise ValueError(f"the name wfnsym={wfnsym!r} needs the point group: use FCISolver(mol)")
+    try:
+        return int(symm.irrep_name2id(group, wfnsym))
+    except (LookupError, RuntimeError, ValueError):
+        raise ValueError(f"wfnsym={wfnsym!r} is not an irrep of {group}") from None

@@ -10,7 +10,8 @@ from pyscf.fci import direct_spin1
 
 from fulqrum_gpu.interop.active_space import ActiveSpace
 from fulqrum_gpu.interop.pyscf_arguments import Nelec, checked_strings, electron_counts
-from fulqrum_gpu.interop.pyscf_gradients import warn_if_for_gradient
+from fulqrum_gpu.interop.pyscf_callers import called_by_user, needs_full_space
+from fulqrum_gpu.interop.pyscf_gradients import warn_if_for_wrong_gradient
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.operators.density import Matrices, summed_over_spins
 from fulqrum_gpu.parallel.local import LocalComm
@@ -20,12 +21,14 @@ from fulqrum_gpu.parallel.options import Keywords
 Shown = str | np.ndarray
 
 
-def _from_pyscf(name: str) -> Callable[..., object]:
+def _from_pyscf(name: str, *, reads_eri: bool = False) -> Callable[..., object]:
     def method(self: "StateMethods", *args: object, **kwargs: object) -> object:
-        if self._strings[0] is not None:
+        if self._truncated:
+            raise needs_full_space(name)
+        if reads_eri and self.symmetry != 8:
             raise ValueError(
-                f"{name} needs the full CI space, but this solver was given strings. Natural "
-                "orbitals (natorb), transition densities and second-order CASSCF are ruled out"
+                f"{called_by_user(name)} needs integrals of 8-fold symmetry, but this solver has "
+                f"symmetry={self.symmetry}"
             )
         theirs = direct_spin1.FCISolver()
         theirs.spin = self.spin
@@ -39,6 +42,7 @@ class StateMethods(lib.StreamObject):
     """Signatures and conventions are those of pyscf.fci.direct_spin1; `link_index` is not used."""
 
     spin: int | None = None
+    symmetry: int = 8
 
     def __init__(self, strings: tuple[object, object], options: Keywords) -> None:
         self._strings, self._options = strings, options
@@ -52,6 +56,18 @@ class StateMethods(lib.StreamObject):
         if self._kept is not None:
             self._kept.close()
         self._kept = None
+
+    @property
+    def _truncated(self) -> bool:
+        """Whether it has strings, unless a call has shown that they are all there are."""
+        return self._strings[0] is not None and (self._kept is None or self._kept.truncated)
+
+    def _spin_penalty(self, counts: tuple[int, int]) -> tuple[float, float]:
+        """The shift, which is 0 without `fix_spin_`, and the S^2 aimed for."""
+        # fix_spin_ wraps contract_2e, which a solve does not call, and leaves these attributes.
+        shift, spin_sq = getattr(self, "ss_penalty", 0), getattr(self, "ss_value", None)
+        z = abs(counts[0] - counts[1]) / 2
+        return shift, z * (z + 1) if spin_sq is None else spin_sq
 
     def _space(self, norb: int, nelec: Nelec) -> ActiveSpace:
         counts, space = electron_counts(nelec, self.spin), self._kept
@@ -87,7 +103,8 @@ class StateMethods(lib.StreamObject):
     ) -> tuple[np.ndarray, np.ndarray]:
         space = self._space(norb, nelec)
         if space.truncated:
-            warn_if_for_gradient()
+            shift, spin_sq = self._spin_penalty(electron_counts(nelec, self.spin))
+            warn_if_for_wrong_gradient(lambda: shift * abs(space.spin_square(fcivec) - spin_sq))
         ones, twos = space.rdms(fcivec, 2)
         one, two = ones[0] + ones[1], summed_over_spins(twos)
         return one, two if reorder else _unordered(one, two)
@@ -107,6 +124,40 @@ class StateMethods(lib.StreamObject):
         both: Callable[..., tuple[np.ndarray, np.ndarray]] = self.make_rdm12
         return both(*args, **kwargs)[1]
 
+    def _transition(
+        self,
+        rank: int,
+        /,
+        cibra: ArrayLike,
+        ciket: ArrayLike,
+        norb: int,
+        nelec: Nelec,
+        link_index: object = None,
+        reorder: bool = True,
+    ) -> tuple[Matrices, Matrices]:
+        """After `rank` come the arguments of the four methods below."""
+        (a, b), twos = self._space(norb, nelec).transition_rdms(cibra, ciket, rank)
+        if twos and not reorder:
+            aa, ab, ba, bb = twos
+            twos = _unordered(a, aa), ab, ba, _unordered(b, bb)
+        return (a, b), twos
+
+    def trans_rdm1(self, *args: object, **kwargs: object) -> np.ndarray:
+        alpha, beta = self.trans_rdm1s(*args, **kwargs)
+        return alpha + beta
+
+    def trans_rdm1s(self, *args: object, **kwargs: object) -> Matrices:
+        of_rank: Callable[..., tuple[Matrices, Matrices]] = self._transition
+        return of_rank(1, *args, **kwargs)[0]
+
+    def trans_rdm12(self, *args: object, **kwargs: object) -> tuple[np.ndarray, np.ndarray]:
+        (a, b), (aa, ab, ba, bb) = self.trans_rdm12s(*args, **kwargs)
+        return a + b, aa + ab + ba + bb
+
+    def trans_rdm12s(self, *args: object, **kwargs: object) -> tuple[Matrices, Matrices]:
+        of_rank: Callable[..., tuple[Matrices, Matrices]] = self._transition
+        return of_rank(2, *args, **kwargs)
+
     def energy(
         self,
         h1e: ArrayLike,
@@ -117,7 +168,7 @@ class StateMethods(lib.StreamObject):
         link_index: object = None,
     ) -> float:
         """<H> with no constant and no spin penalty; the vector is not normalised first."""
-        hamiltonian = MolecularHamiltonian(h1e, eri)
+        hamiltonian = MolecularHamiltonian(h1e, eri, symmetry=self.symmetry)
         ones, twos = self._space(norb, nelec).rdms(fcivec, 2)
         total = sum(np.vdot(h1, one) for h1, one in zip(hamiltonian.h1_spin, ones, strict=True))
         for block, weight, two in zip(("aa", "ab", "bb"), (0.5, 1, 0.5), twos, strict=True):
@@ -148,20 +199,16 @@ class StateMethods(lib.StreamObject):
         ]
 
     transform_ci_for_orbital_rotation = _from_pyscf("transform_ci_for_orbital_rotation")
-    trans_rdm1 = _from_pyscf("trans_rdm1")
-    trans_rdm1s = _from_pyscf("trans_rdm1s")
-    trans_rdm12 = _from_pyscf("trans_rdm12")
-    trans_rdm12s = _from_pyscf("trans_rdm12s")
     make_rdm123 = _from_pyscf("make_rdm123")
     make_rdm123s = _from_pyscf("make_rdm123s")
     make_rdm1234 = _from_pyscf("make_rdm1234")
     make_rdm1234s = _from_pyscf("make_rdm1234s")
     contract_1e = _from_pyscf("contract_1e")
-    absorb_h1e = _from_pyscf("absorb_h1e")
-    contract_2e = _from_pyscf("contract_2e")
+    absorb_h1e = _from_pyscf("absorb_h1e", reads_eri=True)
+    contract_2e = _from_pyscf("contract_2e", reads_eri=True)
     contract_ss = _from_pyscf("contract_ss")
     gen_linkstr = _from_pyscf("gen_linkstr")
-    make_hdiag = _from_pyscf("make_hdiag")
+    make_hdiag = _from_pyscf("make_hdiag", reads_eri=True)
 
 
 def _unordered(one: np.ndarray, two: np.ndarray) -> np.ndarray:

@@ -1,65 +1,29 @@
 import copy
-import functools
 import pickle
 
 import numpy as np
 import pytest
 import scipy.linalg
 from reference import molecule_like, on_ranks
-from threadpoolctl import threadpool_limits
 
 pytest.importorskip("pyscf")
-from pyscf import ao2mo, fci, gto, mcscf, scf
+from interop.pyscf_cases import both, close, field, one_thread, setting  # noqa: F401
+from pyscf import ao2mo, fci, mcscf, mrpt
 
+from fulqrum_gpu import GpuConfig
+from fulqrum_gpu.interop import pyscf as adapter
 from fulqrum_gpu.interop.pyscf import FCISolver
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
-WATER = "O 0 0 0.12; H 0 0.76 -0.47; H 0 -0.76 -0.47"
 
 
-@pytest.fixture(autouse=True, scope="module")
-def one_thread():
-    with threadpool_limits(1):  # faster on molecules this small
-        yield
-
-
-@functools.cache
-def field(atom=WATER, basis="6-31g", **options):
-    return scf.RHF(gto.M(atom=atom, basis=basis, verbose=0, **options)).run(conv_tol=1e-12)
-
-
-def both(method, mean_field, norb, nelec, change=lambda mc: mc, **options):
-    """The same calculation with our solver and with PySCF's."""
-    runs = []
-    for ours in (True, False):
-        mc = method(mean_field, norb, nelec)
-        if ours:
-            mc.fcisolver = FCISolver(mean_field.mol, build_threads=1, **options)
-        mc.fcisolver.conv_tol = 1e-12
-        if method is mcscf.CASSCF:
-            mc.conv_tol = 1e-9
-        mc = change(mc)
-        mc.kernel()
-        assert mc.converged
-        runs.append(mc)
-    return runs
-
-
-def close(found, expected, atol):
-    np.testing.assert_allclose(found, expected, rtol=0, atol=atol)
+def flat(x):
+    return np.concatenate([*map(flat, x)]) if isinstance(x, tuple | list) else np.ravel(x)
 
 
 def natural_occupations(mc):
     overlap = mc._scf.get_ovlp()
     return scipy.linalg.eigvalsh(overlap @ mc.make_rdm1() @ overlap, overlap)
-
-
-def setting(**attributes):
-    def change(mc):
-        vars(mc.fcisolver).update(attributes)
-        return mc
-
-    return change
 
 
 @pytest.mark.parametrize(
@@ -126,9 +90,6 @@ def test_properties_equal_pyscfs(device):
     ci /= np.linalg.norm(ci)
     ours, theirs = FCISolver(device=device), fci.direct_spin1.FCISolver()
 
-    def flat(x):
-        return np.concatenate([*map(flat, x)]) if isinstance(x, tuple | list) else np.ravel(x)
-
     calls = [(name, {}) for name in ("make_rdm1", "make_rdm1s", "make_rdm2", "spin_square")]
     calls += [(n, {"reorder": r}) for n in ("make_rdm12", "make_rdm12s") for r in (True, False)]
     calls += [("large_ci", {"tol": tol, "return_strs": False}) for tol in (0.15, 2)]
@@ -140,6 +101,73 @@ def test_properties_equal_pyscfs(device):
     assert ours.large_ci(ci, *args) == theirs.large_ci(ci, *args)
     close(pickle.loads(pickle.dumps(ours)).make_rdm1(ci, *args), ours.make_rdm1(ci, *args), 1e-12)
     assert copy.deepcopy(ours).spin_square(ci, *args) == pytest.approx(ours.spin_square(ci, *args))
+
+
+@pytest.mark.parametrize("kept", [(10, 10), (7, 5)])
+def test_transition_densities(device, kept):
+    rng, args = np.random.default_rng(1), (5, (3, 2))
+    rows, columns = (np.sort(rng.permutation(10)[:count]) for count in kept)
+    alpha, beta = (fci.cistring.make_strings(range(5), count) for count in args[1])
+    ours = FCISolver(alpha_strs=alpha[rows], beta_strs=beta[columns], device=device)
+    states, padded = rng.normal(size=(2, *kept)), np.zeros((2, 10, 10))
+    padded[np.ix_([0, 1], rows, columns)] = states
+    calls = [("trans_rdm1", {}), ("trans_rdm1s", {})]
+    calls += [(n, {"reorder": r}) for n in ("trans_rdm12", "trans_rdm12s") for r in (True, False)]
+    for name, options in calls:
+        expected = getattr(fci.direct_spin1, name)(*padded, *args, **options)
+        close(flat(getattr(ours, name)(*states, *args, **options)), flat(expected), 1e-11)
+
+
+@pytest.mark.parametrize(("norb", "nroots"), [(6, 3), (4, 30)])
+def test_singlet_keeps_to_even_spins(device, norb, nroots):
+    mc = mcscf.CASCI(field(), norb, norb)
+    problem = mc.get_h1eff()[0], mc.get_h2eff(), norb, (norb // 2,) * 2
+    values, states = fci.direct_spin1.FCI().kernel(*problem, nroots=36)
+    even = [value for value, c in zip(values, states, strict=True) if abs(c - c.T).max() < 1e-3]
+    close(
+        FCISolver(None, True, device=device).kernel(*problem, nroots=nroots)[0], even[:nroots], 1e-8
+    )
+
+
+def test_singlet_equals_pyscfs_and_refuses_other_spins(active):
+    mean_field = field(symmetry=True)
+    runs = [mcscf.CASCI(mean_field, 4, 4) for _ in range(2)]
+    for mc, make in zip(runs, (FCISolver, fci.solver), strict=True):
+        mc.run(fcisolver=make(mean_field.mol, singlet=True).set(wfnsym="B1"))
+    close(runs[0].e_tot, runs[1].e_tot, 1e-8)
+    with pytest.raises(ValueError, match="singlet=True needs as many"):
+        FCISolver(singlet=True, spin=2).kernel(*active)
+    with pytest.raises(ValueError, match="singlet=True rules out"):
+        fci.addons.fix_spin_(FCISolver(singlet=True), ss=2).kernel(*active)
+
+
+def test_fourfold_integrals(device):
+    """Hubbard's ring in momentum space has the levels of the ring of sites."""
+    k = np.arange(6)
+    p, q, r, s = np.ix_(k, k, k, k)
+    momenta = np.diag(-2 * np.cos(np.pi * k / 3)), 4 / 6 * ((p - q + r - s) % 6 == 0)
+    sites = -1.0 * np.isin((k[:, None] - k) % 6, (1, 5)), 4.0 * ((p == q) & (q == r) & (r == s))
+    solver = FCISolver(symmetry=4, device=device)
+    energy, ci = solver.kernel(*momenta, 6, 6)
+    close(energy, fci.direct_spin1.FCI().kernel(*sites, 6, 6)[0], 1e-8)
+    close(solver.energy(*momenta, ci, 6, 6), energy, 1e-10)
+    for name in ("absorb_h1e", "make_hdiag"):
+        with pytest.raises(ValueError, match=f"{name} needs integrals of 8-fold"):
+            getattr(solver, name)(*momenta, 6, 6)
+    with pytest.raises(ValueError, match="symmetry=4"):
+        FCISolver().kernel(*momenta, 6, 6)
+
+
+def test_nevpt2():
+    ours, theirs = both(mcscf.CASCI, field(), 4, 4)
+    close(mrpt.NEVPT(ours).kernel(), mrpt.NEVPT(theirs).kernel(), 1e-8)
+
+
+def test_the_opening_checks_have_the_timeout(active, monkeypatch):
+    config, given, team = GpuConfig(timeout=77), [], adapter.Team
+    monkeypatch.setattr(adapter, "Team", lambda *args: given.append(args[1]) or team(*args))
+    FCISolver(config=config).approx_kernel(*active)
+    assert given == [config]
 
 
 def test_analyze(tmp_path):
@@ -164,8 +192,6 @@ def test_given_strings(device):
     close(mc.kernel()[0], expected, 1e-8)
     assert mc.ci.shape == (14, 11)
     close(mc.fcisolver.energy(h1, eri, mc.ci, 6, 6) + core, expected, 1e-8)
-    with pytest.raises(ValueError, match="needs the full CI space"):
-        mc.cas_natorb()
 
     relaxed = mcscf.CASSCF(field(), 4, 4)
     relaxed.fcisolver = FCISolver(alpha_strs=[3, 5, 6, 9, 10], device=device)
@@ -272,9 +298,6 @@ def test_on_several_ranks():
 
 
 def test_refusals(active):
-    linear = mcscf.CASCI(field("N 0 0 0; N 0 0 1.1", "sto-3g", symmetry=True), 6, 6)
-    with pytest.raises(ValueError, match="symmetry='D2h'"):
-        linear.set(fcisolver=FCISolver()).kernel()
     for cause, options in {
         "needs the orbitals' irreps": {"wfnsym": 1},
         "needs the point group": {"wfnsym": "B1", "orbsym": [0] * 8},
