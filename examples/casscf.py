@@ -7,7 +7,7 @@ python examples/casscf.py
 
 from pyscf import gto, mcscf, scf
 
-from fulqrum_gpu.interop.pyscf import FCISolver, internal_rotation_
+from fulqrum_gpu.interop.pyscf import FCISolver
 
 molecule = gto.M(atom="O 0 0 0.12; H 0 0.76 -0.47; H 0 -0.76 -0.47", basis="6-31g", verbose=0)
 field = scf.RHF(molecule).run()
@@ -22,6 +22,6 @@ for name in ("fulqrum_gpu", "pyscf"):
 
 mc = mcscf.CASSCF(field, 4, 4)
 mc.fcisolver = FCISolver(molecule, alpha_strs=["0011", "0110", "1001"])
-internal_rotation_(mc).run()
+mc.run(internal_rotation=True)
 force = -mc.nuc_grad_method().kernel()[0, 2]
 print(f"three strings: {mc.e_tot:.8f} (force on O {force:.5f}; converged: {mc.converged})")

@@ -12,6 +12,7 @@ from fulqrum_gpu.parallel import job as _job
 if TYPE_CHECKING:
     from fulqrum_gpu.api.full_strs import FullStrsGPUHamiltonian
     from fulqrum_gpu.api.fulqrum import DistributedMPIGPUHamiltonian
+    from fulqrum_gpu.api.orbitals import optimize_orbitals
     from fulqrum_gpu.api.pt2 import pt2
     from fulqrum_gpu.api.result import load_result
     from fulqrum_gpu.api.selected_ci import selected_ci
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from fulqrum_gpu.formats.determinants import read_determinants
     from fulqrum_gpu.formats.fcidump import read_fcidump
     from fulqrum_gpu.formats.strings import read_strings
+    from fulqrum_gpu.formats.writers import write_fcidump, write_strings
     from fulqrum_gpu.log import configure_gpu_logging
     from fulqrum_gpu.methods.extrapolation import extrapolate
     from fulqrum_gpu.model.excitations import extend_strings
@@ -44,6 +46,7 @@ __all__ = [
     "extend_strings",
     "extrapolate",
     "load_result",
+    "optimize_orbitals",
     "pt2",
     "read_determinants",
     "read_fcidump",
@@ -52,6 +55,8 @@ __all__ = [
     "solve",
     "spin_complete",
     "strings_from_counts",
+    "write_fcidump",
+    "write_strings",
 ]
 
 _MODULES = {
@@ -67,6 +72,7 @@ _MODULES = {
     "extend_strings": "model.excitations",
     "extrapolate": "methods.extrapolation",
     "load_result": "api.result",
+    "optimize_orbitals": "api.orbitals",
     "pt2": "api.pt2",
     "read_determinants": "formats.determinants",
     "read_fcidump": "formats.fcidump",
@@ -75,6 +81,8 @@ _MODULES = {
     "solve": "api.solve",
     "spin_complete": "model.spin_completion",
     "strings_from_counts": "formats.counts",
+    "write_fcidump": "formats.writers",
+    "write_strings": "formats.writers",
 }
 
 if _job.launched_ranks() > 1:

@@ -39,6 +39,11 @@ SLOW = (
     "test_a_guess_of_another_irrep_or_numbering[primme-3",
     "test_a_guess_of_another_irrep_or_numbering[davidson-3",
     "test_casscf[cpu-molecule3",
+    "test_casscf_equals_pyscfs[molecule2",
+    "test_gradients_equal_finite_differences[options1",
+    "test_gradients_equal_finite_differences[options2",
+    "test_on_three_ranks_with_a_disk_that_fills",
+    "test_sqd_command.py::test_single_processes_under_mpirun",
 )
 for name, value in OPEN_MPI.items():
     os.environ.setdefault(name, value)

@@ -33,7 +33,8 @@ class FullStrsGPUHamiltonian(DistributedOperator):
     one rank is raised on all.
 
     Args:
-        operator: a MolecularHamiltonian, or a fulqrum QubitOperator or SubspaceHamiltonian.
+        operator: a MolecularHamiltonian (ours or ffsim's), or a fulqrum QubitOperator or
+            SubspaceHamiltonian.
         keys: this rank's share of the determinants, in any order and with repeats; it may be empty.
             (n, 2 W) uint64: W alpha words, then W beta words, low first. W is 1, or 2 past 64
             orbitals.

@@ -40,7 +40,7 @@ def pt2(
     A denominator near zero or of the wrong sign gives a RuntimeWarning that names its determinant.
 
     Args:
-        hamiltonian: a MolecularHamiltonian, or a fulqrum SubspaceHamiltonian.
+        hamiltonian: a MolecularHamiltonian (ours or ffsim's), or a fulqrum SubspaceHamiltonian.
         state: a result of `solve` or `load_result`, or anything with `amplitudes` of the shape
             (n_alpha, n_beta), `ci_strs_a` and `ci_strs_b`. It need not be normalised, nor an
             eigenstate.

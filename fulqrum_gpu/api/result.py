@@ -13,6 +13,7 @@ from fulqrum_gpu.methods.overlap import overlaps
 from fulqrum_gpu.methods.saving import load_states, reading, save_states, writing
 from fulqrum_gpu.model.checks import require_count, require_number
 from fulqrum_gpu.model.natural import NaturalOrbitals, natural_orbitals
+from fulqrum_gpu.operators.carryover import carried_over
 from fulqrum_gpu.operators.density import Rdms, density_matrices
 from fulqrum_gpu.operators.kinds import AnyState, leading_determinants, string_sizes
 from fulqrum_gpu.operators.transition import transition_rdms
@@ -163,12 +164,9 @@ class Result:
         """
         with self._runtime.active():
             require_number("threshold", threshold, 0, np.inf, open_low=False)
-            found = string_sizes(self._state("carryover_strings", root, thresholds=threshold))
-        lists = []
-        for spin, sizes in zip((self._subspace.alpha, self._subspace.beta), found, strict=True):
-            kept = np.flatnonzero(sizes.maxima[spin.positions] >= threshold)
-            lists.append(kept[np.argsort(-sizes.weights[spin.positions[kept]], kind="stable")])
-        return self.alpha_strings[lists[0]], self.beta_strings[lists[1]]
+            state = self._state("carryover_strings", root, thresholds=threshold)
+            alpha, beta = carried_over([state], threshold)
+        return self.alpha_strings[alpha], self.beta_strings[beta]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a folder that `load_result` opens on any rank count and device."""

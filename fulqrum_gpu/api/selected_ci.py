@@ -3,11 +3,17 @@
 import warnings
 from contextlib import ExitStack
 from dataclasses import asdict
-from typing import Self, Unpack, cast
+from typing import Self, Unpack
 
 from fulqrum_gpu import interrupts
 from fulqrum_gpu.api.result import Result
-from fulqrum_gpu.api.solve import FolderPath, open_folders, warn_of_misses
+from fulqrum_gpu.api.solve import (
+    FolderPath,
+    SolveKeywords,
+    open_folders,
+    sorted_keywords,
+    warn_of_misses,
+)
 from fulqrum_gpu.formats.fulqrum import as_hamiltonian, as_problem, is_fulqrum
 from fulqrum_gpu.formats.history import Step
 from fulqrum_gpu.log import log
@@ -16,16 +22,11 @@ from fulqrum_gpu.methods.outlook import Outlook
 from fulqrum_gpu.methods.perturbation import intruder_warning
 from fulqrum_gpu.methods.progress import catching_signals
 from fulqrum_gpu.methods.selection import Aim, Report, Selected, Selection
-from fulqrum_gpu.methods.settings import Settings, SolverKeywords
+from fulqrum_gpu.methods.settings import Settings
+from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.parallel.options import Keywords
 from fulqrum_gpu.parallel.runtime import Runtime
-
-
-class SolveKeywords(SolverKeywords, Keywords, total=False):
-    """The keywords of `solve`."""
-
-    guess: Result | FolderPath | None
-    checkpoint: FolderPath | None
+from fulqrum_gpu.spaces.subspace import Strings
 
 
 class Run:
@@ -86,17 +87,9 @@ def selected_ci(
         solve_options: keywords of `solve`, for every step. A `checkpoint` is written after each
             step, and a later call resumes there, with any accuracy.
     """
-    options: dict[str, object] = dict(solve_options)
-    guess = cast(Result | FolderPath | None, options.pop("guess", None))
-    checkpoint = cast(FolderPath | None, options.pop("checkpoint", None))
-    of_solver = {
-        name: options.pop(name) for name in SolverKeywords.__annotations__.keys() & options
-    }
-    settings, aim = Settings(**cast(SolverKeywords, of_solver)), Aim(accuracy, max_strings, seed)
-    problem = hamiltonian, alpha_strs, beta_strs
-    return select_on_new_runtime(
-        problem, aim, settings, guess, checkpoint, cast(Keywords, options), log_step
-    )
+    settings, guess, checkpoint, keywords = sorted_keywords(solve_options)
+    problem, aim = (hamiltonian, alpha_strs, beta_strs), Aim(accuracy, max_strings, seed)
+    return select_on_new_runtime(problem, aim, settings, guess, checkpoint, keywords, log_step)
 
 
 def log_step(steps: list[Step], outlook: Outlook) -> None:
@@ -108,6 +101,15 @@ def log_step(steps: list[Step], outlook: Outlook) -> None:
             (outlook.energies[root], outlook.uncertainties[root]),
         )
         log.info(text, len(steps), *sizes, root, sums.energy, sums.correction, *ends)
+
+
+def checked_start(
+    problem: tuple[object, object, object],
+) -> tuple[MolecularHamiltonian, Strings | None]:
+    """The integrals, and the strings if the user gave any."""
+    if problem[1] is None and problem[2] is None and not is_fulqrum(problem[0]):
+        return as_hamiltonian(problem[0]), None
+    return as_problem(*problem)
 
 
 def select_on_new_runtime(
@@ -131,10 +133,7 @@ def select_on_new_runtime(
                     "checkpoint_interval does not apply to selected CI, which writes its "
                     "checkpoint after every step"
                 )
-            if problem[1] is None and problem[2] is None and not is_fulqrum(problem[0]):
-                integrals, given = as_hamiltonian(problem[0]), None
-            else:
-                integrals, given = as_problem(*problem)
+            integrals, given = checked_start(problem)
             team.require_same({"integrals": integrals.digest(), "electrons": integrals.nelec})
             team.require_same_values(asdict(aim) | {"strings": given and tuple(map(len, given))})
             start, folder = open_folders(team, guess, checkpoint, folders)

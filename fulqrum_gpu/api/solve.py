@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Unpack
+from typing import Unpack, cast
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from fulqrum_gpu.methods.guess import Guess
 from fulqrum_gpu.methods.lowest import Solution, lowest_states
 from fulqrum_gpu.methods.progress import catching_signals
 from fulqrum_gpu.methods.saving import holds_states, reading, writing
-from fulqrum_gpu.methods.settings import Irrep, Settings
+from fulqrum_gpu.methods.settings import Irrep, Settings, SolverKeywords
 from fulqrum_gpu.parallel.options import Keywords
 from fulqrum_gpu.parallel.runtime import Runtime
 from fulqrum_gpu.parallel.team import Team
@@ -26,6 +26,13 @@ from fulqrum_gpu.spaces.list_storage import ListState
 
 _SPIN_TOLERANCE = 0.01
 FolderPath = str | os.PathLike[str]
+
+
+class SolveKeywords(SolverKeywords, Keywords, total=False):
+    """The keywords of `solve`."""
+
+    guess: Result | FolderPath | None
+    checkpoint: FolderPath | None
 
 
 def solve(
@@ -51,7 +58,7 @@ def solve(
     """Find the `nroots` lowest states on the product of the strings, or on a list. Collective.
 
     Args:
-        hamiltonian: a MolecularHamiltonian, or a fulqrum SubspaceHamiltonian.
+        hamiltonian: a MolecularHamiltonian (ours or ffsim's), or a fulqrum SubspaceHamiltonian.
         alpha_strs, beta_strs: no strings means full CI, or the subspace of a fulqrum operator. No
             beta strings means the alpha ones.
         determinants: in place of strings, (alpha, beta): two sequences of equal length, which are
@@ -96,6 +103,18 @@ def solve(
         result.close()
         raise SystemExit(128 + signal.SIGTERM)
     return result
+
+
+def sorted_keywords(
+    given: SolveKeywords,
+) -> tuple[Settings, Result | FolderPath | None, FolderPath | None, Keywords]:
+    """The solver's settings, the guess, the checkpoint, and the operator's keywords."""
+    options: dict[str, object] = dict(given)
+    of_solver = {key: options.pop(key) for key in SolverKeywords.__annotations__.keys() & options}
+    for key in ("guess", "checkpoint"):
+        options.pop(key, None)
+    settings = Settings(**cast(SolverKeywords, of_solver))
+    return settings, given.get("guess"), given.get("checkpoint"), cast(Keywords, options)
 
 
 def solve_on_new_runtime(

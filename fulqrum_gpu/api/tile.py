@@ -29,7 +29,7 @@ class TileGPUResidentHamiltonian(DistributedOperator):
     methods that touch a vector are collective, and an error on one rank is raised on all.
 
     Args:
-        hsub: a MolecularHamiltonian, or a fulqrum SubspaceHamiltonian.
+        hsub: a MolecularHamiltonian (ours or ffsim's), or a fulqrum SubspaceHamiltonian.
         alpha_strs, beta_strs: half strings, as text or integers whose bit p is orbital p.
         gpu_ids: the GPUs that a node's ranks take in turn; by default all that are visible.
         comm: an mpi4py communicator or a LocalComm; by default MPI.COMM_WORLD.

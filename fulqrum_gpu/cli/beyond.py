@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fulqrum_gpu.api.selected_ci import Run
+from fulqrum_gpu.cli.orbitals import Rotated
+from fulqrum_gpu.cli.report import say
 from fulqrum_gpu.formats.history import Step
 from fulqrum_gpu.formats.states import json_numbers
 from fulqrum_gpu.methods.outlook import Outlook
@@ -60,12 +62,6 @@ def aim_from(args: argparse.Namespace) -> Aim:
     return Aim(accuracy, args.max_strings, args.seed or 0)
 
 
-def say(text: str) -> None:
-    """Print at once. Text that cannot be written stays buffered, and fails again at the end."""
-    with suppress(OSError):
-        print(text, flush=True)
-
-
 def print_step(steps: list[Step], outlook: Outlook) -> None:
     """The last step's rows of the table."""
     if len(steps) == 1:
@@ -85,17 +81,27 @@ def _by_name(roots: list[SecondOrder]) -> dict[str, list[float]]:
 
 @dataclass
 class Beyond:
-    """What the two flags have found; nothing without them."""
+    """What the two flags and --optimize-orbitals have found; nothing without them."""
 
     run: Run | None = None
     pt2: list[SecondOrder] = field(default_factory=list)
+    orbitals: Rotated | None = None
+
+    @property
+    def converged(self) -> bool | None:
+        """Whether the run round the solves has; None where there is only a solve."""
+        run = self.run or self.orbitals
+        return None if run is None else run.converged
 
     def arrays(self) -> dict[str, np.ndarray]:
-        """For --out; each has an entry for every root."""
+        """For --out."""
         found = {key: np.array(values) for key, values in _by_name(self.pt2).items() if values}
         if self.run is not None:
             found |= {"extrapolated": self.run.energies, "uncertainties": self.run.uncertainties}
-            found |= {"converged": np.array(self.run.converged)}
+        if self.orbitals is not None:
+            found |= self.orbitals.arrays()
+        if self.converged is not None:
+            found |= {"converged": np.array(self.converged)}
         return found
 
     def as_json(self) -> dict[str, object]:
@@ -103,6 +109,7 @@ class Beyond:
         found: dict[str, object] = {
             key: json_numbers(array) if array.ndim else array.item()
             for key, array in self.arrays().items()
+            if array.ndim < 2
         }
         if self.run is not None:
             found["steps"] = [
@@ -131,4 +138,7 @@ class Beyond:
             lines += [f"{root:>4} {energy:>18.10f} {u:>12.2e}" for root, (energy, u) in rows]
             verdict = "accuracy reached" if self.run.converged else "ACCURACY NOT REACHED"
             lines.append(f"{verdict} after {len(self.run.steps)} step(s)")
+        elif self.orbitals is not None:
+            verdict = "orbitals converged" if self.converged else "ORBITALS NOT CONVERGED"
+            lines.append(f"{verdict} after {len(self.orbitals.energies) - 1} cycle(s)")
         return "\n".join(lines)

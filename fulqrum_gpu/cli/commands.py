@@ -23,7 +23,7 @@ from fulqrum_gpu.parallel.waiting import DEFAULT_TIMEOUT, note_meeting
 from fulqrum_gpu.parallel.world import world
 
 FAILED, BAD_INPUT = 1, 2
-_COMMANDS = ("solve", "plan", "bench", "doctor")
+_COMMANDS = ("solve", "sqd", "show", "plan", "bench", "doctor")
 
 
 class _Parser(argparse.ArgumentParser):

@@ -4,7 +4,13 @@ import ctypes
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
+
+
+def say(text: str) -> None:
+    """Print at once. Text that cannot be written stays buffered, and fails again at the end."""
+    with suppress(OSError):
+        print(text, flush=True)
 
 
 def aligned(rows: Iterable[Sequence[str]], *, right: bool = False) -> str:

@@ -11,8 +11,8 @@ import numpy as np
 
 from fulqrum_gpu.api.result import Result, load_result
 from fulqrum_gpu.cli import inputs, roots
-from fulqrum_gpu.cli.beyond import Beyond, say
-from fulqrum_gpu.cli.report import aligned
+from fulqrum_gpu.cli.beyond import Beyond
+from fulqrum_gpu.cli.report import aligned, say
 from fulqrum_gpu.formats.history import History
 from fulqrum_gpu.formats.out import Arrays, read_out
 from fulqrum_gpu.formats.states import SavedStates, as_folder, json_numbers

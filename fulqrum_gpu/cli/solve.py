@@ -9,14 +9,18 @@ from typing import cast
 
 import numpy as np
 
+from fulqrum_gpu.api.orbitals import optimize_on_new_runtime
 from fulqrum_gpu.api.pt2 import pt2
 from fulqrum_gpu.api.result import Result
 from fulqrum_gpu.api.selected_ci import log_step, select_on_new_runtime
 from fulqrum_gpu.api.solve import solve_on_new_runtime
-from fulqrum_gpu.cli import beyond, carryover, inputs, outputs
+from fulqrum_gpu.cli import beyond, carryover, inputs, orbitals, outputs
+from fulqrum_gpu.cli.report import say
 from fulqrum_gpu.formats.states import as_folder, json_numbers
+from fulqrum_gpu.methods.orbitals import OrbitalAim
 from fulqrum_gpu.methods.progress import catching_signals
 from fulqrum_gpu.methods.saving import writing
+from fulqrum_gpu.methods.selection import Aim
 from fulqrum_gpu.methods.settings import SOLVERS, Irrep, Settings
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.parallel.team import Communicator, Team
@@ -43,6 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--checkpoint", metavar="PATH", help="resume from this folder, and keep it up to date")
     add("--checkpoint-interval", type=float, metavar="SECONDS", help="default: a minute or more")
     beyond.add_arguments(parser)
+    orbitals.add_arguments(parser)
     inputs.add_layout_arguments(parser)
     add = parser.add_argument_group("output").add_argument
     add("--rdm", type=int, choices=(0, 1, 2), default=0, help="order of each root's RDMs")
@@ -76,41 +81,64 @@ def _run(args: argparse.Namespace, comm: Communicator, team: Team, signals: set[
     with result, team.together():
         # The energies come first, and neither they nor the files depend on what else fails.
         if speaks and not args.json:
-            beyond.say("\n" * args.select + _as_text(result, first))
+            say("\n" * (args.select or args.optimize_orbitals) + _as_text(result, first))
         failure = None
         if args.pt2 is not None and not team.sum(signal.SIGTERM in signals):
             failure = _correct(args, hamiltonian, result, found)
         if speaks and args.json:
-            beyond.say(_as_json(result, found, first or 0, time.perf_counter() - began))
+            say(_as_json(result, found, first or 0, time.perf_counter() - began))
         elif speaks and (text := found.as_text()):
-            beyond.say(text)
+            say(text)
         outputs.write(args, team, hamiltonian, result, found)
         if failure is not None:
             raise failure
-    return 0 if (found.run or result).converged else NOT_CONVERGED
+    converged = result.converged if found.converged is None else found.converged
+    return 0 if converged else NOT_CONVERGED
 
 
 def _solve(
     args: argparse.Namespace, comm: Communicator, team: Team
 ) -> tuple[MolecularHamiltonian, Result, beyond.Beyond]:
-    aim = beyond.aim_from(args)
+    aim, orbital_aim = beyond.aim_from(args), orbitals.aim_from(args)
+    if args.select:
+        return _select(args, comm, team, aim, orbital_aim)
     keywords, paths = inputs.operator_options(args, comm), (args.guess, args.checkpoint)
-    if not args.select:
-        hamiltonian, space = inputs.read_space(args, team)
-        settings = _settings(args, inputs.irrep_from(args, hamiltonian, space))
-        given = (*space, None) if isinstance(space, tuple) else (None, None, space)
+    hamiltonian, space = inputs.read_space(args, team)
+    settings = _settings(args, inputs.irrep_from(args, hamiltonian, space))
+    given = (*space, None) if isinstance(space, tuple) else (None, None, space)
+    if orbital_aim is None:
         solution = solve_on_new_runtime(hamiltonian, given, settings, *paths, keywords)
         return hamiltonian, Result(solution), beyond.Beyond()
+    run = optimize_on_new_runtime(
+        hamiltonian, given, orbital_aim, settings, *paths, keywords, orbitals.reporter(args)
+    )
+    rotated = orbitals.Rotated(run.rotation, run.energies, run.gradient_norms, run.converged)
+    return run.hamiltonian, run.result, beyond.Beyond(orbitals=rotated)
+
+
+def _select(
+    args: argparse.Namespace,
+    comm: Communicator,
+    team: Team,
+    aim: Aim,
+    orbital_aim: OrbitalAim | None,
+) -> tuple[MolecularHamiltonian, Result, beyond.Beyond]:
     if inputs.names_list(args):
         raise ValueError(
             "--select grows a product of strings, and cannot start from a list of determinants "
             "(--dets, --as-determinants); give strings, or --counts alone"
         )
-    problem = inputs.read_start(args, team)
-    settings = _settings(args, inputs.irrep_from(args, problem[0], None))
+    keywords, paths = inputs.operator_options(args, comm), (args.guess, args.checkpoint)
+    hamiltonian, alpha, beta = problem = inputs.read_start(args, team)
+    settings, rotated = _settings(args, inputs.irrep_from(args, hamiltonian, None)), None
+    if orbital_aim is not None:
+        aims = aim, orbital_aim
+        hamiltonian, settings, rotated = orbitals.for_selection(
+            args, problem, settings, aims, keywords
+        )
     report = log_step if args.json else beyond.print_step
-    selected = select_on_new_runtime(problem, aim, settings, *paths, keywords, report)
-    return problem[0], selected.result, beyond.Beyond(selected)
+    run = select_on_new_runtime((hamiltonian, alpha, beta), aim, settings, *paths, keywords, report)
+    return hamiltonian, run.result, beyond.Beyond(run, orbitals=rotated)
 
 
 def _settings(args: argparse.Namespace, irrep: Irrep | None) -> Settings:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fulqrum_gpu.cli import carryover, outputs
-from fulqrum_gpu.cli.beyond import say
+from fulqrum_gpu.cli.report import say
 from fulqrum_gpu.formats.atomic import require_writable
 from fulqrum_gpu.formats.states import json_numbers
 from fulqrum_gpu.log import log

@@ -39,11 +39,11 @@ def read_archive(
                 f"the archive needs the arrays h1, eri and constant, but lacks "
                 f"{' and '.join(missing)}; it has {sorted(names)}"
             )
-        arrays = {"h1": _read_member(archive, members["h1"], 2 * MAX_ORBITALS**2)}
+        arrays = {"h1": read_member(archive, members["h1"], 2 * MAX_ORBITALS**2)}
         norb = checked_norb(max(arrays["h1"].shape[-1:], default=1))
-        arrays["eri"] = _read_member(archive, members["eri"], 3 * max(norb, 2) ** 4)
+        arrays["eri"] = read_member(archive, members["eri"], 3 * max(norb, 2) ** 4)
         for name in names.intersection(_KEYS[2:]):
-            arrays[name] = _read_member(archive, members[name], _SMALL_ARRAY)
+            arrays[name] = read_member(archive, members[name], _SMALL_ARRAY)
     if "constant" not in arrays:
         warnings.warn(
             f"{path} has no array 'constant', so energies lack the core and nuclear energy; "
@@ -64,7 +64,7 @@ def read_archive(
     )
 
 
-def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, most: int) -> npy.Array:
+def read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, most: int) -> npy.Array:
     """Read an array of at most `most` numbers."""
     # zipfile expands the other methods without any bound, whatever size the archive states.
     if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from fulqrum_gpu.formats import npy
-from fulqrum_gpu.formats.archive import _read_member
+from fulqrum_gpu.formats.archive import read_member
 from fulqrum_gpu.formats.atomic import atomic_file
 from fulqrum_gpu.formats.files import ZIP_MAGIC, FilePath, is_compressed, open_input, starts_with
 from fulqrum_gpu.formats.limits import Limit
@@ -90,7 +90,7 @@ def _checked_arrays(archive: zipfile.ZipFile) -> Arrays:
             raise ValueError(f"{_FOREIGN}: it has no array {key!r}")
         most = int(np.prod([_LONGEST[axis] for axis in axes]))
         _MEMBER_BYTES.require(members[key].file_size)
-        array = _read_member(archive, members[key], most)
+        array = read_member(archive, members[key], most)
         fits = array.ndim == len(axes) and all(
             0 < lengths.setdefault(axis, n) == n <= _LONGEST[axis]
             for axis, n in zip(axes, array.shape, strict=True)

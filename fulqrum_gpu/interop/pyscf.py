@@ -24,7 +24,7 @@ from fulqrum_gpu.interop.pyscf_arguments import (
 )
 from fulqrum_gpu.interop.pyscf_callers import GivenStringsVector, needs_full_space, running_method
 from fulqrum_gpu.interop.pyscf_roots import solve_for_momenta
-from fulqrum_gpu.interop.pyscf_rotations import check_for_given_strings, internal_rotation_
+from fulqrum_gpu.interop.pyscf_rotations import prepare_for_given_strings
 from fulqrum_gpu.interop.pyscf_states import StateMethods
 from fulqrum_gpu.interop.pyscf_symmetry import even_spins, wanted_momenta, within_irrep
 from fulqrum_gpu.interop.ranks import of_first_rank
@@ -35,8 +35,6 @@ from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.parallel.local import LocalComm
 from fulqrum_gpu.parallel.options import Keywords, check_options
 from fulqrum_gpu.parallel.team import Team
-
-__all__ = ["FCISolver", "internal_rotation_"]
 
 _RESPONSE_CYCLES = 4  # between orbital steps, as CASSCF's ci_response_space
 _SETTINGS = ("conv_tol", "conv_tol_residual", "max_cycle", "nroots", "spin", "orbsym", "wfnsym")
@@ -137,7 +135,7 @@ class FCISolver(StateMethods):
         if self._strings[0] is not None and (mc := running_method()) is not None:
             counts = electron_counts(mc.nelecas, self.spin)
             if not all(spin.complete for spin in checked_strings(self._strings, mc.ncas, counts)):
-                check_for_given_strings(mc)
+                prepare_for_given_strings(mc)
         return self
 
     def kernel(

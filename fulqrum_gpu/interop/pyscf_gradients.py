@@ -22,7 +22,7 @@ def warn_if_for_wrong_gradient(penalty: Callable[[], float]) -> None:
     if not isinstance(mc, CASSCF) or not mc.internal_rotation or mc.extrasym is not None:
         cause = (
             "rotations among the active orbitals change it here, and have not all been optimised. "
-            "Run a CASSCF with fulqrum_gpu.interop.pyscf.internal_rotation_(mc)"
+            "Run a CASSCF with mc.internal_rotation = True"
         )
     elif not mc.converged:
         cause = "the CASSCF has not converged"

@@ -30,32 +30,26 @@ _RESIDUAL_SHARE, _LEAST_RESIDUAL = 0.01, 1e-10  # of conv_tol_grad; residuals ar
 Ci = np.ndarray | list[np.ndarray]
 
 
-def internal_rotation_(mc: CASSCF) -> CASSCF:
-    """Set `mc.internal_rotation`, and give `mc` orbital steps that converge with it.
+def prepare_for_given_strings(mc: CASBase) -> None:
+    """As it starts: refuse what would fail later, and give `internal_rotation` the steps below.
 
-    It changes `mc` in place and returns it, as `state_average_` does.
+    That changes the class of `mc` in place, as `state_average_` does.
     """
-    if not isinstance(mc, CASSCF) or isinstance(mc, newton_casscf.CASSCF):
-        raise ValueError("internal_rotation_ takes a restricted CASSCF, without newton")
-    mc.internal_rotation = True
-    return mc if isinstance(mc, _Relaxed) else lib.set_class(mc, (_Relaxed, type(mc)))
-
-
-def check_for_given_strings(mc: CASBase) -> None:
-    """Refuse at the start what would fail later, and point to `internal_rotation_` in the log."""
     if isinstance(mc, newton_casscf.CASSCF):
-        raise refusal(NEWTON, ". Use internal_rotation_(mc)")
+        raise refusal(NEWTON, ". Use mc.internal_rotation = True")
     if mc.natorb and mc.canonicalization:
         raise refusal(NATORB)
-    if isinstance(mc, CASSCF) and not isinstance(mc, _Relaxed):
+    if not isinstance(mc, CASSCF):
+        return
+    if not mc.internal_rotation:
         logger.warn(
             mc,
-            "On given strings the energy depends on rotations among the active orbitals. %s; "
-            "fulqrum_gpu.interop.pyscf.internal_rotation_(mc) optimises them.",
-            "PySCF's steps in them converge slowly"
-            if mc.internal_rotation
-            else "They are left out",
+            "On given strings the energy depends on rotations among the active orbitals. They are "
+            "left out; mc.internal_rotation = True optimises them.",
         )
+    elif not isinstance(mc, _Relaxed):
+        logger.info(mc, "With internal_rotation on given strings, orbital steps are BFGS steps.")
+        lib.set_class(mc, (_Relaxed, type(mc)))
 
 
 class _Point(NamedTuple):

@@ -1,5 +1,6 @@
 """The lowest states of a Hamiltonian in some space: the one solve that every front end calls."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -52,6 +53,7 @@ class Solution:
     record: dict[str, object]  # the settings, the choices and the timings; safe for JSON
     why_not: str | None = None  # why it has not converged
     terminated: bool = False  # whether SIGTERM arrived meanwhile
+    values: Sequence[float] = ()  # of a solve: the energies with the spin penalty
 
 
 def lowest_states(
@@ -100,7 +102,8 @@ def lowest_states(
                 searching = _start(problem, sectors, guess)
             iteration = Iteration(problem, sectors, screen, choice, progress, checkpoint)
             why_not = iteration.run(searching=searching)
-            states = [root.state for root in iteration.roots()]
+            roots = iteration.roots()
+            states, values = [root.state for root in roots], [root.measure.value for root in roots]
         terminated = progress.terminated()
     packing, why_packing = problem.packing()
     reasons = {
@@ -128,7 +131,7 @@ def lowest_states(
     summary = iteration.summary(converged=why_not is None)
     operator.terms.clear()
     runtime.device.release()
-    return Solution(states, summary, record, why_not, terminated)
+    return Solution(states, summary, record, why_not, terminated, values)
 
 
 def _posed(

@@ -6,10 +6,8 @@ import json
 import numpy as np
 import pytest
 
-import fulqrum_gpu
 from fulqrum_gpu import read_determinants, read_strings
 from fulqrum_gpu.formats.counts import read_counts
-from fulqrum_gpu.formats.writers import write_strings
 
 VALUES = [7, 11, 44, 13, 56]
 LINES = "\n".join(map(str, VALUES))
@@ -59,8 +57,7 @@ def test_row_numbers_are_no_strings(tmp_path):
 
 @pytest.mark.parametrize("given", [True, False])
 @pytest.mark.parametrize("held", [[1 << 69, 2], [f"{1 << 69:b}", 2], {1 << 69, 2}])
-def test_pickled_strings(tmp_path, monkeypatch, held, given):
-    monkeypatch.setattr(fulqrum_gpu, "write_strings", write_strings, raising=False)
+def test_pickled_strings(tmp_path, held, given):
     np.save(path := tmp_path / "s.npy", np.array(held, object))
     found = converted(read_strings, path, "pickled.*trust", 70, given)
     assert sorted(int(text, 2) for text in found) == [2, 1 << 69]

@@ -9,7 +9,7 @@ pytest.importorskip("pyscf")
 from interop.pyscf_cases import close, field, one_thread  # noqa: F401
 from pyscf import fci, mcscf, mrpt
 
-from fulqrum_gpu.interop.pyscf import FCISolver, internal_rotation_
+from fulqrum_gpu.interop.pyscf import FCISolver
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
 SINGLES = [3, 5, 6, 9, 10]  # all strings of two electrons in four orbitals but one
@@ -24,6 +24,10 @@ def on_strings(mean_field, method=mcscf.CASSCF, strings=SINGLES):
     return mc.set(fcisolver=FCISolver(mean_field.mol, alpha_strs=strings, build_threads=1))
 
 
+def rotating(mc):
+    return mc.set(internal_rotation=True)
+
+
 @pytest.mark.parametrize(
     ("options", "change", "driver"),
     [
@@ -33,7 +37,7 @@ def on_strings(mean_field, method=mcscf.CASSCF, strings=SINGLES):
     ],
 )
 def test_gradients_equal_finite_differences(options, change, driver):
-    mc = change(internal_rotation_(on_strings(chain(**options)))).set(conv_tol_grad=1e-7)
+    mc = change(rotating(on_strings(chain(**options)))).set(conv_tol_grad=1e-7)
     getattr(mc, driver)()
     assert mc.converged and np.linalg.norm(mc.get_grad()) < 1e-7
     gradient, scanner, step = mc.nuc_grad_method().kernel(), mc.as_scanner(), 1e-3
@@ -43,34 +47,35 @@ def test_gradients_equal_finite_differences(options, change, driver):
     close(gradient[3, 2], (scanner(longer) - scanner(shorter)) / distance, 1e-6)
 
 
-def test_it_converges_where_pyscfs_steps_creep():
-    plain = on_strings(chain()).run(internal_rotation=True, conv_tol_grad=1e-6, max_cycle_macro=8)
-    mc = internal_rotation_(on_strings(chain())).run(conv_tol_grad=1e-6, max_cycle_macro=8)
-    assert mc.converged and not plain.converged
+def test_it_converges_in_a_few_iterations():
+    """PySCF's own steps do not, in so many."""
+    plain = on_strings(chain()).run()
+    mc = on_strings(chain()).run(internal_rotation=True, conv_tol_grad=1e-6, max_cycle_macro=8)
+    assert mc.converged
     assert mcscf.CASSCF(chain(), 4, 4).run().e_tot < mc.e_tot < plain.e_tot
     assert mc.fcisolver.conv_tol_residual is None
     close(mc.nuc_grad_method().as_scanner()(mc.mol)[0], mc.e_tot, 1e-8)  # without a warning
 
 
 def test_wrong_gradients_warn():
-    impure = internal_rotation_(on_strings(chain(), strings=[3, 5, 9, 10])).fix_spin_(ss=0)
+    impure = rotating(on_strings(chain(), strings=[3, 5, 9, 10])).fix_spin_(ss=0)
     for cause, mc in {
         "have not all been optimised": on_strings(chain()),
-        "internal_rotation_": on_strings(chain(), mcscf.CASCI),
-        "has not converged": internal_rotation_(on_strings(chain())).set(max_cycle_macro=1),
+        "internal_rotation = True": on_strings(chain(), mcscf.CASCI),
+        "has not converged": rotating(on_strings(chain())).set(max_cycle_macro=1),
         "penalty of fix_spin_": impure,
     }.items():
         mc.kernel()
         with pytest.warns(RuntimeWarning, match=cause):
             mc.nuc_grad_method().kernel()
-    pure = internal_rotation_(on_strings(chain(), strings=[3, 5, 6])).fix_spin_(ss=0).run()
+    pure = rotating(on_strings(chain(), strings=[3, 5, 6])).fix_spin_(ss=0).run()
     close(pure.nuc_grad_method().kernel().sum(axis=0), 0, 1e-8)
 
 
 def test_the_log_tells_of_the_rotations():
-    for prepare, told in ((lambda mc: mc, True), (internal_rotation_, False)):
+    for prepare, told in ((lambda mc: mc, True), (rotating, False)):
         mc = prepare(on_strings(chain())).run(stdout=io.StringIO(), verbose=3, max_cycle_macro=1)
-        assert ("internal_rotation_(mc)" in mc.stdout.getvalue()) == told
+        assert ("internal_rotation = True" in mc.stdout.getvalue()) == told
 
 
 @pytest.mark.parametrize(
@@ -98,5 +103,3 @@ def test_refusals_name_what_was_called(name, call):
 def test_strings_that_are_all_there_are_refuse_nothing():
     mc = on_strings(chain(), mcscf.CASCI, [*SINGLES, 12]).run(natorb=True)
     close(mrpt.NEVPT(mc).kernel(), mrpt.NEVPT(mcscf.CASCI(chain(), 4, 4).run()).kernel(), 1e-8)
-    with pytest.raises(ValueError, match="takes a restricted CASSCF"):
-        internal_rotation_(mc)
