@@ -39,6 +39,7 @@ SLOW = (
     "test_a_guess_of_another_irrep_or_numbering[primme-3",
     "test_a_guess_of_another_irrep_or_numbering[davidson-3",
     "test_casscf[cpu-molecule3",
+    "test_properties_and_orbitals[4-cpu",
     "test_casscf_equals_pyscfs[molecule2",
     "test_gradients_equal_finite_differences[options1",
     "test_gradients_equal_finite_differences[options2",

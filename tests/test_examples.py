@@ -1,7 +1,10 @@
 import re
+import shutil
 from pathlib import Path
 
 import pytest
+
+from fulqrum_gpu import read_fcidump
 
 EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
 
@@ -38,6 +41,25 @@ def test_from_samples_to_an_extrapolated_energy(mpirun):
     assert full_ci < found["extended SQD"] < found["SQD"]
     assert abs(found["SQD + PT2"] - full_ci) < found["SQD"] - full_ci
     assert abs(found["extrapolated"] - full_ci) < 2 * found["uncertainty"] < 2e-3
+
+
+def test_the_spectrum_of_water(mpirun):
+    pytest.importorskip("pyscf")
+    found = numbers(mpirun(0, EXAMPLES / "spectrum.py", "--compare", env={"OMP_NUM_THREADS": "1"}))
+    assert found["energy difference"] < 1e-8 and found["strength difference"] < 1e-5
+    assert found["strongest line"] > 0.01
+
+
+def test_the_python_blocks_on_properties_and_orbitals(monkeypatch, tmp_path):
+    text, names = (EXAMPLES.parent / "docs/properties.md").read_text(), {}
+    shutil.copytree(EXAMPLES / "water", tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    for block in re.findall(r"^```python\n(from .*?)^```", text, re.MULTILINE | re.DOTALL):
+        exec(compile(block, "properties.md", "exec"), names)
+    run = names["run"]
+    assert run.converged and -76.12087435 < run.energies[-1] < run.energies[0] - 1e-4
+    assert read_fcidump("rotated.txt").digest() == run.hamiltonian.digest()
+    assert abs(names["overlaps"][0, 0]) > 0.9 and names["occupations"].sum() == pytest.approx(10)
 
 
 def test_casscf(mpirun):

@@ -120,7 +120,7 @@ def _measure(runtime: Runtime, given: inputs.Input, args: argparse.Namespace) ->
     if runtime.device.name == "cpu" and not args.no_pyscf:
         report.pyscf = time_pyscf(operator, x, y)
     if args.observables:
-        report.observable_seconds = time_observables(x, args.repeats)
+        report.observable_seconds = time_observables(x, y, args.repeats)
     report.cheap = time_cheap_products(operator, exact, args.repeats)
     return report
 

@@ -18,6 +18,7 @@ from fulqrum_gpu.operators.operator import Operator
 from fulqrum_gpu.operators.plan import Demand, plan_tiling
 from fulqrum_gpu.operators.spin import spin_square
 from fulqrum_gpu.operators.terms import HamiltonianTerms
+from fulqrum_gpu.operators.transition import transition_matrices
 from fulqrum_gpu.operators.whole import whole_demand, whole_operator
 from fulqrum_gpu.parallel.runtime import Runtime
 from fulqrum_gpu.parallel.schedule import SameSpin, steps_of
@@ -94,11 +95,13 @@ def time_products(operator: Operator, repeats: int) -> Timed:
     return Timed(medians, State(storage, x), State(storage, y))
 
 
-def time_observables(state: State, repeats: int) -> dict[str, list[float]]:
+def time_observables(state: State, other: State, repeats: int) -> dict[str, list[float]]:
     """Collective. Seconds of the first call, which builds tables, and the median of later ones."""
     calls: dict[str, Callable[[], object]] = {
         "rdm1": lambda: density_matrices(state, 1, False),
         "rdm2": lambda: density_matrices(state, 2, False),
+        "transition1": lambda: transition_matrices(other, state, 1),
+        "transition2": lambda: transition_matrices(other, state, 2),
         "spin_square": lambda: spin_square(state),
     }
     found = {}

@@ -13,12 +13,12 @@ import numpy as np
 from fulqrum_gpu.model.integrals import Floats
 from fulqrum_gpu.model.orbital_energy import OrbitalEnergy
 
-_FIRST_RADIUS, _LARGEST_RADIUS = 0.5, 1.0  # the norm of a step's angles, in radians
-_LEAK_COST = 3.0  # what leaks is more highly excited than the rest, and costs about this much more
+_FIRST_RADIUS, _LARGEST_RADIUS = 0.5, 0.6  # the norm of a step's angles, in radians
+_LEAK_COST = 1.5  # what leaks is more highly excited than the rest, and costs about this much more
 _LEAST_SCALE = 1e-3
 _LEAST_DIAGONAL = 1e-6  # hartree; pairs that are full or empty have none
 _DIAGONAL_SHARE = 0.1  # of the model's Hessian, which keeps it from being singular
-_LEAST_CURVATURE = 0.1  # Powell's damping: the share of the model's that a step counts as having
+_LEAST_CURVATURE = 0.2  # Powell's damping: the share of the model's that a step counts as having
 _MEMORY, _REACH = 20, 1.5  # the steps that BFGS remembers, and their total length
 _LONG = 0.2  # from this length on, a step is compared with plain alternation's
 _PLAIN_SHARE = 0.7  # of the model's gain, that the plain step must be sure of

@@ -4,7 +4,7 @@ import sys
 
 import cupy
 import numpy as np
-from checks import check, check_labelled_roots
+from checks import check, check_labelled_roots, flatten
 from listed import cases, check_operator, sample
 from reference import molecule_like, on_ranks, random_problem, solved, symmetric
 
@@ -46,6 +46,12 @@ closed = symmetric(1, 7, (3, 3), (34, 34), alike=True)[0]
 options = {"nroots": 3, "solver": "davidson", "device": "gpu"}
 for ranks in (1,) if "racecheck" in sys.argv else (1, 4):
     on_ranks(ranks, lambda comm: check_labelled_roots(closed, comm, **options))
+
+with solved(closed, **options) as result:
+    for bra, ket in ((0, 1), (2, 1)):
+        right = closed.transition_rdms(result.amplitudes(bra).T, result.amplitudes(ket).T)
+        found = result.transition_rdms(bra, ket, rank=2)
+        np.testing.assert_allclose(flatten(found), flatten(right), rtol=0, atol=1e-12)
 
 # PT2, packed and plain, with intruders.
 few = closed.alpha[::3]

@@ -40,6 +40,13 @@ def test_lists_of_determinants(launch, ranks):
 
 
 @pytest.mark.parametrize(("device", "backend"), ROUTES)
+@pytest.mark.parametrize("ranks", [3, 4])
+def test_properties_and_orbitals(launch, ranks):
+    done = launch(ranks, "properties_program.py")
+    assert done.returncode == 0 and "all agree" in done.stdout, done.stderr
+
+
+@pytest.mark.parametrize(("device", "backend"), ROUTES)
 def test_an_error_on_one_rank_is_raised_on_all(launch):
     done = launch(3, "failure_program.py", "shared")
     assert done.returncode == 0 and "all raised" in done.stdout, done.stderr

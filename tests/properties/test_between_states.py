@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 from checks import flatten
 from listed import sample
-from reference import determinant_irreps, molecule_like, on_ranks, solved, symmetric
+from reference import determinant_irreps, molecule_like, on_ranks, one_body, solved, symmetric
 from storages import EXCHANGES, stored, terms_on, use_small_parts
 
 from fulqrum_gpu import LocalComm, load_result, solve
+from fulqrum_gpu.operators.momentum import momentum_squares
 from fulqrum_gpu.operators.transition import transition_rdms
 from fulqrum_gpu.spaces.storage import Storage
 
@@ -198,3 +199,15 @@ def test_bad_calls_are_refused_on_every_rank():
                     call()
 
     on_ranks(2, check)
+
+
+def test_squares_of_an_angular_momentum(device):
+    problem = symmetric(6, 5, (2, 2), irreps=1)[0]
+    half = np.random.default_rng(0).normal(size=(2, 5, 5))
+    components = half - half.transpose(0, 2, 1)
+    one_spin = [(one_body(problem.alpha, 5).T @ a.ravel()).reshape(10, 10) for a in components]
+    both = [np.kron(np.eye(10), a) + np.kron(a, np.eye(10)) for a in one_spin]
+    with solved(problem, nroots=4, device=device) as result, result._runtime.active():
+        states = np.array([result.amplitudes(root).T.ravel() for root in range(4)])
+        found = momentum_squares(components, result._states)
+    np.testing.assert_allclose(found, -states @ sum(a @ a for a in both) @ states.T, atol=1e-11)

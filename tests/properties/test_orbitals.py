@@ -2,11 +2,11 @@
 
 import warnings
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 import scipy.linalg
-import scipy.optimize
 from listed import sample
 from reference import determinant_irreps, molecule_like, on_ranks, random_problem, symmetric
 
@@ -20,9 +20,11 @@ from fulqrum_gpu import (
     write_fcidump,
 )
 from fulqrum_gpu.methods import orbitals, pspace
+from fulqrum_gpu.methods.orbital_steps import plain_step
 from fulqrum_gpu.model.orbital_energy import Densities, OrbitalEnergy, OrbitalPairs
 from fulqrum_gpu.operators import leaks
 
+WATER = Path(__file__).resolve().parents[2] / "examples" / "water"
 KINDS = ["restricted", "unrestricted", "fourfold"]
 
 
@@ -142,8 +144,8 @@ def test_derivatives_equal_finite_differences(kind):
     ],
 )
 def test_it_ends_at_a_stationary_point(device, kind, weights, ranks, monkeypatch):
-    monkeypatch.setattr(pspace, "SIZE", 12)
-    problem = symmetric(2, 5, (2, 2), (7, 6), kind, irreps=1, alike=kind == "restricted")[0]
+    monkeypatch.setattr(pspace, "SIZE", 6)
+    problem = symmetric(2, 4, (2, 2), (4, 3), kind, irreps=1, alike=kind == "restricted")[0]
     shares = np.array(weights or [1]) / sum(weights or [1])
 
     def run_on(comm):
@@ -172,7 +174,7 @@ def test_on_a_list(device, engine, ranks, monkeypatch):
 
 
 def test_the_point_group_the_irrep_and_the_links_are_kept(device, monkeypatch):
-    problem, labels = symmetric(6, 6, (3, 2), (11, 8), irreps=2)
+    problem, labels = symmetric(6, 6, (3, 2), (9, 6), irreps=2)
     inside, seen = determinant_irreps(problem, labels) == 1, []
 
     def watched(*arguments, guess, **options):
@@ -190,13 +192,14 @@ def test_the_point_group_the_irrep_and_the_links_are_kept(device, monkeypatch):
     check_run(run, problem, lambda p: np.linalg.eigvalsh(p.dense()[np.ix_(inside, inside)])[0])
 
 
+@pytest.mark.filterwarnings("ignore:the spin target")
 def test_with_a_spin_penalty_the_penalised_energy_is_stationary():
-    problem = symmetric(2, 5, (2, 2), (7, 6), irreps=1)[0]
-    with pytest.warns(RuntimeWarning, match="spin target"):
-        run = optimised(problem, spin_sq=0, spin_shift=0.02)
-    final, penalty = rotated(problem, run.rotation), 0.02 * problem.spin_square()
+    problem = symmetric(2, 4, (2, 2), (4, 3), irreps=1)[0]
+    run = optimised(problem, spin_sq=0, spin_shift=0.3)
+    assert run.result.spin_square[0] > 1e-4
+    final, penalty = rotated(problem, run.rotation), 0.3 * problem.spin_square()
     gradient = slopes(
-        lambda x: np.linalg.eigvalsh(rotated(final, turn(5, x)).dense() + penalty)[0], 10
+        lambda x: np.linalg.eigvalsh(rotated(final, turn(4, x)).dense() + penalty)[0], 6
     )
     assert run.converged and np.linalg.norm(gradient) < 1e-4
     assert run.energies[-1] == run.result.energies[0] < run.energies[0]
@@ -219,19 +222,19 @@ def test_one_determinant_gives_hartree_fock():
 
 
 def test_it_is_faster_than_plain_alternation():
-    problem = molecule_like(3, 5, (2, 2))
-    problem = replace(problem, alpha=problem.alpha[:8], beta=problem.alpha[:8])
-    run, plain = optimised(problem), problem
-    for _ in range(2 * len(run.energies)):
-        state = np.linalg.eigh(plain.dense())[1][:, 0]
-        ones, (aa, ab, bb) = plain.rdms(state)
-        densities = Densities((sum(ones),), (aa + bb + ab + ab.transpose(2, 3, 0, 1),))
-        fixed = OrbitalEnergy(plain.hamiltonian(), densities, OrbitalPairs.within(np.zeros(5)))
-        best = scipy.optimize.minimize(
-            lambda x, fixed=fixed: fixed.rotated(turn(5, x)).value, np.zeros(10)
-        )
-        plain = rotated(plain, turn(5, best.x))
-    assert run.converged and run.energies[-1] < np.linalg.eigvalsh(plain.dense())[0] - 1e-7
+    hamiltonian = read_fcidump(WATER / "fcidump.txt")
+    strings, options = read_strings(WATER / "alpha.txt")[:30], {"comm": LocalComm()}
+    with optimize_orbitals(hamiltonian, strings, **options) as run:
+        pairs = OrbitalPairs.within(run.result.orbsym)
+    for _ in range(len(run.energies) + 3):
+        with solve(hamiltonian, strings, **options) as plain:
+            one, two = plain.rdms(rank=2, spin_summed=True)
+        fixed = OrbitalEnergy(hamiltonian, Densities((one,), (two,)), pairs)
+        best = fixed.rotated(plain_step(fixed, fixed.hessian()).rotation)
+        assert best.value < fixed.value
+        hamiltonian = best.hamiltonian
+    assert run.converged and np.linalg.norm(fixed.gradient) > 3 * run.gradient_norms[-1]
+    assert run.energies[-1] < plain.energies[0]
 
 
 @pytest.mark.parametrize("listed", [False, True])

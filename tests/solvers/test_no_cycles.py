@@ -17,6 +17,7 @@ from fulqrum_gpu import (
     TileGPUResidentHamiltonian,
     distributed_primme_eigsh,
     load_result,
+    optimize_orbitals,
     pt2,
     selected_ci,
 )
@@ -84,6 +85,16 @@ def test_a_solve(freed, solver, spin_sq):
 @pytest.mark.parametrize("engine", ["listed", "masked"])
 def test_a_list(freed, engine):
     freed(lambda: use(LIST.solve(engine=engine, tol=1e-2, **OPTIONS)))
+
+
+@pytest.mark.filterwarnings("ignore:the orbitals have not converged")
+def test_an_orbital_optimisation_and_what_lies_between_its_roots(freed):
+    def work():
+        run = optimize_orbitals(HAMILTONIAN, PROBLEM.alpha[:9], max_cycles=1, nroots=2, **OPTIONS)
+        run.result.transition_rdms(0, 1, rank=2)
+        run.result.overlap(run.result)
+
+    freed(work)
 
 
 def test_a_solve_that_fails_while_its_tables_are_being_built(freed, monkeypatch):
