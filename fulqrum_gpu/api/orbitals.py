@@ -2,13 +2,13 @@
 
 import warnings
 from contextlib import ExitStack
-from typing import Self, Unpack
+from typing import Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fulqrum_gpu import interrupts
-from fulqrum_gpu.api.result import Result
+from fulqrum_gpu.api.result import EndsInResult, Result
 from fulqrum_gpu.api.solve import (
     FolderPath,
     SolveKeywords,
@@ -29,7 +29,7 @@ NO_CHECKPOINT = (
 )
 
 
-class OrbitalRun:
+class OrbitalRun(EndsInResult):
     """What `optimize_orbitals` returns.
 
     Attributes:
@@ -48,16 +48,6 @@ class OrbitalRun:
         self.energies = np.array([cycle.energy for cycle in optimised.cycles])
         self.gradient_norms = np.array([cycle.gradient_norm for cycle in optimised.cycles])
         self.converged = optimised.why_not is None
-
-    def close(self) -> None:
-        """Close the result; the attributes stay."""
-        self.result.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def __repr__(self) -> str:
         return (

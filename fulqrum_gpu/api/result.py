@@ -188,6 +188,22 @@ class Result:
         return f"Result(energies={self.energies.tolist()}, converged={self.converged})"
 
 
+class EndsInResult:
+    """A run of several solves, of which the last is kept."""
+
+    result: Result
+
+    def close(self) -> None:
+        """Close the result; the attributes stay."""
+        self.result.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
 def load_result(path: str | os.PathLike[str], **operator_options: Unpack[Keywords]) -> Result:
     """Open what `Result.save` or a checkpoint wrote. Collective."""
     runtime = Runtime(operator_options)

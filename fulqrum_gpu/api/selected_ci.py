@@ -3,10 +3,10 @@
 import warnings
 from contextlib import ExitStack
 from dataclasses import asdict
-from typing import Self, Unpack
+from typing import Unpack
 
 from fulqrum_gpu import interrupts
-from fulqrum_gpu.api.result import Result
+from fulqrum_gpu.api.result import EndsInResult, Result
 from fulqrum_gpu.api.solve import (
     FolderPath,
     SolveKeywords,
@@ -29,7 +29,7 @@ from fulqrum_gpu.parallel.runtime import Runtime
 from fulqrum_gpu.spaces.subspace import Strings
 
 
-class Run:
+class Run(EndsInResult):
     """What `selected_ci` returns.
 
     Attributes:
@@ -45,16 +45,6 @@ class Run:
         self.converged = selected.why_not is None
         self.result = Result(selected.solution)
         self.steps = selected.steps
-
-    def close(self) -> None:
-        """Close the result; the attributes stay."""
-        self.result.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def __repr__(self) -> str:
         return (

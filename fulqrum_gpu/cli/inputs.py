@@ -176,12 +176,12 @@ def operator_options(args: argparse.Namespace, comm: Communicator) -> Keywords:
 
 def read_problem(args: argparse.Namespace, team: Team) -> Input:
     """Collective. Rank 0 reads the files and broadcasts."""
-    return _on_rank_0(_resolved, args, team)
+    return on_rank_0(_resolved, args, team)
 
 
 def read_space(args: argparse.Namespace, team: Team) -> tuple[MolecularHamiltonian, Space]:
     """The same for a command that also takes a list of determinants."""
-    return _on_rank_0(_read_list, args, team) if names_list(args) else read_problem(args, team)
+    return on_rank_0(_read_list, args, team) if names_list(args) else read_problem(args, team)
 
 
 def names_list(args: argparse.Namespace) -> bool:
@@ -191,10 +191,10 @@ def names_list(args: argparse.Namespace) -> bool:
 
 def read_start(args: argparse.Namespace, team: Team) -> Start:
     """The same, with the strings as they were given, if they were."""
-    return _on_rank_0(_read, args, team)
+    return on_rank_0(_read, args, team)
 
 
-def _on_rank_0(
+def on_rank_0(
     read: Callable[[argparse.Namespace], _Read], args: argparse.Namespace, team: Team
 ) -> _Read:
     team.require_same({f"values of --{k.replace('_', '-')}": v for k, v in vars(args).items()})
@@ -228,13 +228,13 @@ def _read(args: argparse.Namespace) -> Start:
         alpha, beta = (None if path is None else read_strings(path, norb=norb) for path in paths)
     else:
         alpha, beta = strings_from_counts(
-            read_counts(args.counts, norb=norb), norb, _electrons(args, hamiltonian),
+            read_counts(args.counts, norb=norb), norb, electrons_from(args, hamiltonian),
             max_strings=args.max_strings, merge_spins=args.merge_spins,
         )  # fmt: skip
     return hamiltonian, alpha, beta
 
 
-def _electrons(args: argparse.Namespace, hamiltonian: MolecularHamiltonian) -> tuple[int, int]:
+def electrons_from(args: argparse.Namespace, hamiltonian: MolecularHamiltonian) -> tuple[int, int]:
     if hamiltonian.nelec is None:
         raise ValueError(
             f"--counts needs electron counts, which {args.fcidump} lacks: give --nelec"
@@ -259,6 +259,6 @@ def _read_list(args: argparse.Namespace) -> tuple[MolecularHamiltonian, Determin
     norb = hamiltonian.norb
     if args.dets is not None:
         return hamiltonian, resolve_determinants(hamiltonian, read_words(args.dets, norb)[0])
-    nelec = _electrons(args, hamiltonian)
+    nelec = electrons_from(args, hamiltonian)
     halves = determinants_from_counts(read_counts(args.counts, norb=norb), norb, nelec)
     return hamiltonian, resolve_determinants(hamiltonian, halves)

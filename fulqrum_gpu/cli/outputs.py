@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple, cast
@@ -88,14 +89,26 @@ def write(
         _Output(_INTEGRAL_BYTES * norb**4 // 8, "fcidump_out", args.fcidump_out, integrals),
         *_carryover(args, team, result),
     ]
-    outputs = sorted((each for each in outputs if each.path is not None), key=lambda o: o.size)
-    failures = {each: failure for each in outputs if (failure := _attempt(team, each))}
+    failures = _attempt_all(team, outputs)
     if args.out is not None and not args.rdm and all(each.flag != "out" for each in failures):
         _complete_out(args.out, team, known, result)
     if failures:
         raise OSError("; ".join(failures.values()))
     if args.out is None and args.rdm:
         out_file.add_rdms(lambda _: None, result, 0, args.rdm)
+
+
+def write_states(args: argparse.Namespace, team: Team, result: Result) -> None:
+    """Collective. Only --carryover-out and then --save."""
+    saved = _Output(sys.maxsize, "save", args.save, lambda: result.save(args.save))
+    if failures := _attempt_all(team, [*_carryover(args, team, result), saved]):
+        raise OSError("; ".join(failures.values()))
+
+
+def _attempt_all(team: Team, outputs: list[_Output]) -> dict[_Output, str]:
+    """What went wrong with each of those that were asked for."""
+    asked = sorted((each for each in outputs if each.path is not None), key=lambda o: o.size)
+    return {each: failure for each in asked if (failure := _attempt(team, each))}
 
 
 def _attempt(team: Team, output: _Output) -> str | None:

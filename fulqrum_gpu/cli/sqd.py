@@ -9,7 +9,8 @@ import time
 from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING, cast
 
-from fulqrum_gpu.cli import beyond, inputs, sqd_outputs
+from fulqrum_gpu.cli import inputs, sqd_outputs
+from fulqrum_gpu.cli.report import say
 from fulqrum_gpu.cli.solve import NOT_CONVERGED
 from fulqrum_gpu.formats.counts import read_counts
 from fulqrum_gpu.formats.fcidump import read_fcidump
@@ -85,7 +86,7 @@ def run(args: argparse.Namespace, comm: Communicator, team: Team) -> int:
     from fulqrum_gpu.interop.sqd_loop import Loop
 
     with ExitStack() as stack:
-        hamiltonian = inputs._on_rank_0(_read_integrals, args, team)
+        hamiltonian = inputs.on_rank_0(_read_integrals, args, team)
         settings, sampling = _settings(args, hamiltonian), _sampling(args, team)
         if args.save is not None:  # now, so that no other job can take it during the loop
             stack.enter_context(writing(team, as_folder(args.save)))
@@ -99,9 +100,9 @@ def run(args: argparse.Namespace, comm: Communicator, team: Team) -> int:
         loop = Loop(runtime, hamiltonian, settings, sampling, report)
         loop.run(shots)
         if team.rank == 0 and args.json:
-            beyond.say(sqd_outputs.as_json(loop, sampling.seed, time.perf_counter() - began))
+            say(sqd_outputs.as_json(loop, sampling.seed, time.perf_counter() - began))
         elif team.rank == 0:
-            beyond.say(sqd_outputs.as_text(loop))
+            say(sqd_outputs.as_text(loop))
         sqd_outputs.write(args, runtime.team, loop)
         return 0 if runtime.team.decided(lambda: loop.converged) else NOT_CONVERGED
 
@@ -123,7 +124,7 @@ def _read_integrals(args: argparse.Namespace) -> MolecularHamiltonian:
             f"{args.fcidump} has unrestricted integrals, which qiskit-addon-sqd does not take; "
             "`solve --counts` does"
         )
-    nelec = inputs._electrons(args, hamiltonian)
+    nelec = inputs.electrons_from(args, hamiltonian)
     if args.symmetrize_spin and nelec[0] != nelec[1]:
         raise ValueError(f"--symmetrize-spin needs equal electron counts, not {nelec}")
     return hamiltonian

@@ -115,9 +115,4 @@ def write(args: argparse.Namespace, team: Team, loop: Loop) -> None:
     """Collective. The strings come first, being small; a failure costs no other file."""
     if args.carryover_out is None and args.save is None:
         return
-    result = loop.result()
-    wanted = outputs._carryover(args, team, result)
-    if args.save is not None:
-        wanted.append(outputs._Output(0, "save", args.save, lambda: result.save(args.save)))
-    if failures := [failure for each in wanted if (failure := outputs._attempt(team, each))]:
-        raise OSError("; ".join(failures))
+    outputs.write_states(args, team, loop.result())

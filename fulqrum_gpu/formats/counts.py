@@ -129,7 +129,7 @@ def _totals(counts: object, width: int) -> dict[int, float]:
                 totals[sample] += shots
         else:
             for key, count in batch:
-                totals[_sample(key, width)] += _weight(key, count)
+                totals[sample_bits(key, width)] += _weight(key, count)
     return totals
 
 
@@ -174,7 +174,7 @@ def _counts_in_text(text: str, width: int | None) -> dict[str, float]:
                 if width is None and not _HEXADECIMAL.fullmatch(key.strip()):
                     width = len(_digits(key))
                 if width is not None:
-                    _sample(key, width)
+                    sample_bits(key, width)
                 counts[key] = counts.get(key, 0) + _weight(key, count)
             except ValueError as error:
                 raise LineError(line_of(written, text), str(error)) from None
@@ -194,7 +194,7 @@ def _digits(key: str) -> str:
     return "".join(key.split()).removeprefix("0b")
 
 
-def _sample(key: Any, width: int) -> int:
+def sample_bits(key: Any, width: int) -> int:
     if isinstance(key, str) and not _HEXADECIMAL.fullmatch(key.strip()):
         digits = _digits(key)
         if not digits or len(digits) != width or digits.strip("01"):

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from qiskit.primitives import BitArray
 
-from fulqrum_gpu.formats.counts import _sample
+from fulqrum_gpu.formats.counts import sample_bits
 from fulqrum_gpu.log import log
 from fulqrum_gpu.model.memory import require_host_bytes
 
@@ -22,7 +22,7 @@ def shots_from(counts: Mapping[str, float], norb: int, nelec: tuple[int, int]) -
                 f"the SQD loop needs whole numbers of shots, but the count of {key} is {count:g}; "
                 "multiply probabilities by the number of shots, and round them"
             )
-        sample = _sample(key, width)
+        sample = sample_bits(key, width)
         beta, alpha = divmod(sample, 1 << norb)
         rows += sample.to_bytes(row_bytes, "big")
         total += int(count)
