@@ -20,6 +20,7 @@ from fulqrum_gpu.formats.fulqrum import as_solvable
 from fulqrum_gpu.log import log
 from fulqrum_gpu.methods.orbitals import Cycle, Optimised, OrbitalAim, OrbitalOptimisation, Report
 from fulqrum_gpu.methods.settings import Settings
+from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.parallel.options import Keywords
 from fulqrum_gpu.parallel.runtime import Runtime
 
@@ -41,10 +42,12 @@ class OrbitalRun(EndsInResult):
         converged: whether the last is below `gradient_tol`, for states that have converged.
     """
 
-    def __init__(self, optimised: Optimised) -> None:
+    def __init__(self, optimised: Optimised, given: MolecularHamiltonian) -> None:
         self.rotation = optimised.rotation
         self.hamiltonian = optimised.hamiltonian
         self.result = Result(optimised.solution)
+        if self.hamiltonian is not given:
+            self.result._unrotated = given.digest()
         self.energies = np.array([cycle.energy for cycle in optimised.cycles])
         self.gradient_norms = np.array([cycle.gradient_norm for cycle in optimised.cycles])
         self.converged = optimised.why_not is None
@@ -125,4 +128,4 @@ def optimize_on_new_runtime(
                     RuntimeWarning,
                     stacklevel=3,
                 )
-    return OrbitalRun(optimised)
+    return OrbitalRun(optimised, integrals)

@@ -68,6 +68,7 @@ def pt2(
         require_count("seed", seed, 0)
         runtime.team.require_same_values({"root": root, "error": error, "seed": seed})
         if isinstance(state, Result):
+            state._warn_if_rotated_from(integrals.digest(), "give pt2 run.hamiltonian")
             placed = _of_result(runtime, integrals, state, root)
             moments = Moments.known(state._summary, root, integrals)
         else:

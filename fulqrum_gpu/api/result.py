@@ -1,6 +1,7 @@
 """The states that a solve found, left distributed on the devices."""
 
 import os
+import warnings
 from functools import cached_property
 from typing import NamedTuple, Self, Unpack, cast
 
@@ -21,6 +22,11 @@ from fulqrum_gpu.operators.weights import occupation_products
 from fulqrum_gpu.parallel.options import Keywords
 from fulqrum_gpu.parallel.runtime import Runtime
 from fulqrum_gpu.spaces.list_subspace import ListSubspace
+
+_UNLIKE_SPINS = (
+    "the integrals are unrestricted: if the two spins have different orbitals, as from UHF, these "
+    "are not the natural orbitals. Add the two matrices of rdms() in a common basis"
+)
 
 
 class Determinants(NamedTuple):
@@ -64,6 +70,13 @@ class Result:
         self.matvecs = summary.matvecs
         self.solver = summary.solver
         self.run_record = solution.record
+        self._unrotated: str | None = None  # the digest of the integrals before an optimisation
+
+    def _warn_if_rotated_from(self, integrals: str, advice: str) -> None:
+        """`integrals` is a digest."""
+        if integrals == self._unrotated:
+            text = "a result in optimised orbitals is being used with the orbitals before them"
+            warnings.warn(f"{text}; {advice}", RuntimeWarning, stacklevel=3)
 
     @cached_property
     def determinants(self) -> tuple[np.ndarray, np.ndarray] | None:
@@ -133,15 +146,21 @@ class Result:
                 )
             others = other._as_guess("the other result")
             self._state("overlap", 0, others=others.nroots)
+            for one, another in ((self, other), (other, self)):
+                advice = "their overlap means nothing"
+                one._warn_if_rotated_from(another._summary.identity.integrals, advice)
             return overlaps(self._states, others)
 
     def natural_orbitals(self, root: int = 0) -> NaturalOrbitals:
         """The eigenvalues of ga + gb, descending, and its eigenvectors in columns.
 
-        Each orbital lies in one irrep of `orbsym`, and its largest coefficient is positive.
+        Each orbital lies in one irrep of `orbsym`, and its largest coefficient is positive. The sum
+        takes both spins to have the same orbitals, so unrestricted integrals give a RuntimeWarning.
         """
         with self._runtime.active():
             state = self._state("natural_orbitals", root)
+            if np.isnan(self.spin_square[root]):
+                warnings.warn(_UNLIKE_SPINS, RuntimeWarning, stacklevel=2)
             density = cast(np.ndarray, density_matrices(state, 1, spin_summed=True))
             return self._runtime.team.decided(lambda: natural_orbitals(density, self.orbsym))
 

@@ -11,7 +11,7 @@ from typing import Unpack, cast
 import numpy as np
 
 from fulqrum_gpu import interrupts
-from fulqrum_gpu.api.result import Result
+from fulqrum_gpu.api.result import EndsInResult, Result
 from fulqrum_gpu.formats.fulqrum import as_solvable
 from fulqrum_gpu.formats.states import as_folder
 from fulqrum_gpu.methods.guess import Guess
@@ -159,6 +159,8 @@ def open_folders(
         guess = None if holds_states(team, folder) else guess
     if guess is None:
         return None, folder
+    if isinstance(guess, EndsInResult):
+        raise ValueError("the guess is a whole run; give run.result")
     if isinstance(guess, Result):
         return guess._as_guess(), folder
     return Guess.of_saved(folders.enter_context(reading(team, as_folder(guess)))), folder

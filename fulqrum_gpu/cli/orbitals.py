@@ -49,7 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--optimize-orbitals", action="store_true", help="rotate them to the least energy")
     add("--max-cycles", type=int, metavar="N", help=f"default: {default.max_cycles}")
     add("--gradient-tol", type=float, metavar="G", help=f"default: {default.gradient_tol:g}")
-    add("--weights", type=_weights, metavar="W,W", help="of the --nroots roots (default: equal)")
+    add("--weights", type=_weights, metavar="W,W", help="one for each root (default: equal)")
 
 
 def aim_from(args: argparse.Namespace) -> OrbitalAim | None:
@@ -62,6 +62,8 @@ def aim_from(args: argparse.Namespace) -> OrbitalAim | None:
         return None
     if args.checkpoint is not None or args.checkpoint_interval is not None:
         raise ValueError(NO_CHECKPOINT)
+    if args.weights is not None and args.nroots == 1:
+        args.nroots = len(args.weights)
     aim = OrbitalAim(**given)
     aim.check(args.nroots)
     if (args.save or args.carryover_out) and args.fcidump_out is None and args.out is None:

@@ -50,8 +50,8 @@ def add_rdms(add: Add, result: Result, root: int, order: int) -> np.ndarray:
     """Hand over one root's RDMs, which are then freed, and give its natural occupations."""
     rdms = result.rdms(root, rank=max(order, 1))
     ones, twos = cast(tuple[Matrices, Matrices], rdms if order == 2 else (rdms, ()))
-    natural = roots.natural_occupations(ones[0] + ones[1])
-    if order and root == 0:
+    natural = roots.natural_occupations(ones[0] + ones[1], result.spin_square[root])
+    if order and root == 0 and np.isfinite(natural).all():
         log.info("natural occupations: %s", " ".join(f"{n:.4f}" for n in natural))
     kept = (*ones, *twos) if order else ()
     add({rdm_key(name, root): matrix for name, matrix in zip(_RDMS, kept, strict=False)})

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import NamedTuple, cast
 
 from fulqrum_gpu.api.result import Result
-from fulqrum_gpu.api.selected_ci import Run
 from fulqrum_gpu.cli import carryover, inputs, out_file, plot, roots
 from fulqrum_gpu.cli.beyond import Beyond
 from fulqrum_gpu.devices.base import DOUBLE
@@ -85,7 +84,7 @@ def write(
     outputs = [
         _Output(rdm_bytes, "out", args.out, lambda: _write_out(args, team, known, result)),
         _Output(DOUBLE.itemsize * amplitudes, "save", args.save, lambda: result.save(args.save)),
-        _Output(_PLOT_BYTES, "plot", args.plot, lambda: _draw(args, team, result, found.run)),
+        _Output(_PLOT_BYTES, "plot", args.plot, lambda: _draw(args, team, result, found)),
         _Output(_INTEGRAL_BYTES * norb**4 // 8, "fcidump_out", args.fcidump_out, integrals),
         *_carryover(args, team, result),
     ]
@@ -177,10 +176,12 @@ def _write_integrals(
         write_fcidump(path, hamiltonian, nelec=nelec)
 
 
-def _draw(args: argparse.Namespace, team: Team, result: Result, run: Run | None) -> None:
+def _draw(args: argparse.Namespace, team: Team, result: Result, found: Beyond) -> None:
     occupancies = result.occupancies()
-    if team.rank == 0 and run is not None:
-        plot.draw_extrapolation(args.plot, run, occupancies)
+    if team.rank == 0 and found.run is not None:
+        plot.draw_extrapolation(args.plot, found.run, occupancies)
+    elif team.rank == 0 and found.orbitals is not None:
+        plot.draw_cycles(args.plot, found.orbitals.energies, occupancies)
     elif team.rank == 0:
         steps = cast(list[Step], result.run_record["iterations"])
         end = result.matvecs, result.residual_norms

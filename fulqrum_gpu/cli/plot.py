@@ -51,6 +51,18 @@ def draw(
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
 
 
+def draw_cycles(
+    path: str, energies: np.ndarray, occupancies: tuple[np.ndarray, np.ndarray]
+) -> None:
+    """The weighted energy of each cycle of an orbital optimisation."""
+    from matplotlib.ticker import MaxNLocator
+
+    with _beside_occupancies(path, occupancies) as axes:
+        axes.plot(1e3 * (energies - energies[0]), marker=".", label=f"to {energies[-1]:.7f}")
+        axes.set(title="Orbital optimisation", xlabel="cycle", ylabel="change of the energy / mHa")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+
+
 def draw_extrapolation(path: str, run: Run, occupancies: tuple[np.ndarray, np.ndarray]) -> None:
     """E + PT2 of the last steps against PT2, each root relative to its own extrapolated energy."""
     with _beside_occupancies(path, occupancies) as axes:

@@ -31,6 +31,11 @@ def leading(result: Result, count: int) -> Arrays:
     }
 
 
-def natural_occupations(gamma: np.ndarray) -> np.ndarray:
-    """The eigenvalues of a spin-summed one-particle RDM, descending."""
+def natural_occupations(gamma: np.ndarray, spin_square: float = 0.0) -> np.ndarray:
+    """The eigenvalues of a spin-summed one-particle RDM, descending.
+
+    They are NaN where S^2 is: the spins of unrestricted integrals need not share their orbitals.
+    """
+    if np.isnan(spin_square):
+        return np.full(len(gamma), np.nan)
     return np.linalg.eigvalsh(gamma)[::-1].clip(0)

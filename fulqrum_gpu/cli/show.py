@@ -82,7 +82,7 @@ def _of_states(args: argparse.Namespace, comm: Communicator, team: Team) -> Arra
     with load_result(args.path, **inputs.operator_options(args, comm)) as result:
         arrays = roots.summary(result, 0) | roots.leading(result, args.count)
         gammas = [result.rdms(root, spin_summed=True) for root in range(len(result.energies))]
-    natural = map(roots.natural_occupations, cast(list[np.ndarray], gammas))
+    natural = map(roots.natural_occupations, cast(list[np.ndarray], gammas), result.spin_square)
     arrays["natural_occupations"] = np.array(list(natural))
     return arrays | team.decided(lambda: _of_selection(as_folder(args.path), result))
 
@@ -136,6 +136,10 @@ def _as_json(arrays: Arrays, count: int) -> str:
 
 def _as_text(arrays: Arrays, count: int, saved: bool) -> str:
     facts = ["converged" if arrays["converged"] else "NOT CONVERGED"]
+    if saved:  # they know nothing of a run round their solve
+        facts[0] += " as a solve"
+    if "rotation" in arrays:
+        facts.append("in optimised orbitals")
     if "dimension" in arrays:
         facts.append(f"{arrays['dimension'].item():,} determinants")
     if "version" in arrays:
@@ -144,6 +148,8 @@ def _as_text(arrays: Arrays, count: int, saved: bool) -> str:
     if "orbsym" in arrays:
         name = "orbsym, counted from 0" if saved else "orbsym"
         lines.append(f"{name}: {' '.join(map(str, arrays['orbsym']))}")
+    if saved and arrays["orbsym"].any():
+        lines.append("irreps count from 0 too; --irrep counts as the FCIDUMP does, mostly from 1")
     for root in range(len(arrays["energies"])):
         if details := _details(arrays, root, count):
             lines += ["", f"root {root}", *details]
@@ -164,8 +170,9 @@ def _details(arrays: Arrays, root: int, count: int) -> list[str]:
     if determinants := _determinants(arrays, root, count):
         rows = [(f"{amplitude: .6f}", *texts) for amplitude, *texts in determinants]
         lines.append(aligned([Determinant._fields, *rows]))
-    if root < len(arrays.get("natural_occupations", ())):
-        cells = [f"{n:.5f}" for n in arrays["natural_occupations"][root]]
+    natural = arrays.get("natural_occupations", np.empty(0))[root : root + 1].ravel()
+    if len(natural) and np.isfinite(natural).all():
+        cells = [f"{n:.5f}" for n in natural]
         starts = range(0, len(cells), _OCCUPATIONS_IN_A_LINE)
         lines.append("natural occupations")
         lines += [" " + " ".join(cells[i : i + _OCCUPATIONS_IN_A_LINE]) for i in starts]

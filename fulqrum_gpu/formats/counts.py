@@ -194,11 +194,20 @@ def _digits(key: str) -> str:
     return "".join(key.split()).removeprefix("0b")
 
 
+def _fault(key: str, width: int) -> str:
+    words, digits = key.split(), _digits(key)
+    if len(words) == 2 and width in map(len, words):
+        return f"{quoted(key)} has a number beside its bits; {EXPECTED}"
+    if len(digits) == 2 * width:
+        return f"{quoted(key)} has {len(digits)} digits, but {width // 2} orbitals need {width}"
+    return text_fault(digits, width)
+
+
 def sample_bits(key: Any, width: int) -> int:
     if isinstance(key, str) and not _HEXADECIMAL.fullmatch(key.strip()):
         digits = _digits(key)
         if not digits or len(digits) != width or digits.strip("01"):
-            raise ValueError(f"bad sample (both spins, beta first): {text_fault(digits, width)}")
+            raise ValueError(f"bad sample (both spins, beta first): {_fault(key, width)}")
         return int(digits, 2)
     value = int(key, 16) if isinstance(key, str) else key
     if not is_integer(value) or value < 0 or int(value) >> width:

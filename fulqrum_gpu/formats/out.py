@@ -36,6 +36,7 @@ _FORMS: dict[str, tuple[str, tuple[str, ...]]] = {
     "orbsym": ("i", ("orbitals",)),
     "dimension": ("i", ()),
     "version": ("U", ()),
+    "rotation": ("f", ("orbitals", "orbitals")),
     "natural_occupations": ("f", ("roots", "orbitals")),
     "leading_amplitudes": ("f", ("roots", "determinants")),
     "leading_alpha": ("u", ("roots", "determinants", "words")),

@@ -20,6 +20,11 @@ States = np.ndarray | Sequence[ArrayLike]
 Ci0 = States | Callable[[], States] | None
 
 _LINEAR = ("Dooh", "Coov")
+_NAMES = {
+    "Dooh": "A1g, A2u, E1ux, E2gy, ...",
+    "Coov": "A1, A2, E1x, E2y, ...",
+    "SO3": "s+0, p-1, d+2, ...",
+}
 
 
 class Symmetry(NamedTuple):
@@ -116,4 +121,5 @@ def _irrep_number(wfnsym: int | str, group: str | None) -> int:
     try:
         return int(symm.irrep_name2id(group, wfnsym))
     except (LookupError, RuntimeError, ValueError):
-        raise ValueError(f"wfnsym={wfnsym!r} is not an irrep of {group}") from None
+        names = _NAMES.get(group) or ", ".join(symm.param.IRREP_ID_TABLE.get(group, ()))
+        raise ValueError(f"wfnsym={wfnsym!r} is not an irrep of {group} ({names})") from None

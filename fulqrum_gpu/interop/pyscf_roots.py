@@ -193,8 +193,9 @@ def _warn_if_missed(
     if missed:
         found = (f"{' and '.join(f'{n:.4f}' for n in x.squares)} for {who}" for who, x in missed)
         warnings.warn(
-            f"the target of wfnsym, {_named(momenta)}, was missed: found {', '.join(found)}. Given "
-            "strings may not be closed under rotations, or the orbitals of a shell may differ",
+            f"the target of wfnsym, {_named(momenta)}, was missed: found {', '.join(found)}. The "
+            "orbitals of a shell may differ, or given strings may not be closed under rotations. A "
+            "molecule with symmetry='D2h' or 'C2v' has no such target",
             RuntimeWarning,
             stacklevel=5,
         )

@@ -18,6 +18,8 @@ from pyscf.mcscf.mc1step import CASSCF
 
 from fulqrum_gpu.interop.pyscf_callers import NATORB, NEWTON, refusal
 
+# These rotations are so soft that PySCF's 3e-4 leaves millihartrees, and stops on plateaus.
+_GRADIENT_TOL = 1e-6
 _STEPS = 10  # in one macro iteration
 _MEMORY = 200  # steps
 _FIRST_RADIUS, _LARGEST_RADIUS = 0.2, 0.5  # of a step, in radians
@@ -47,7 +49,10 @@ def prepare_for_given_strings(mc: CASBase) -> None:
             "On given strings the energy depends on rotations among the active orbitals. They are "
             "left out; mc.internal_rotation = True optimises them.",
         )
-    elif not isinstance(mc, _Relaxed):
+        return
+    if mc.conv_tol_grad is None:
+        mc.conv_tol_grad = min(mc.conv_tol**0.5, _GRADIENT_TOL)
+    if not isinstance(mc, _Relaxed):
         logger.info(mc, "With internal_rotation on given strings, orbital steps are BFGS steps.")
         lib.set_class(mc, (_Relaxed, type(mc)))
 

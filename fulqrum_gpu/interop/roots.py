@@ -1,5 +1,6 @@
 """Whether sampled subspaces hold the state that is to be followed."""
 
+import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -56,4 +57,11 @@ def _require_fixed_numbering(
         raise ValueError(
             f"irrep={settings.irrep} needs orbsym: the integrals have more than eight irreps, so "
             "each subspace would number them anew"
+        )
+    if not given and settings.irrep:
+        warnings.warn(
+            f"irrep={settings.irrep} is taken in the numbering of "
+            f"orbsym={symmetry.orbsym.tolist()}, which was found from the integrals and follows no "
+            "convention. Give orbsym too, or a determinant as irrep",
+            stacklevel=2,
         )

@@ -22,7 +22,8 @@ def checked_rotation(u: object, norb: int) -> Floats:
     if (error := np.abs(matrix.T @ matrix - np.eye(norb)).max()) > ORTHOGONALITY:
         raise ValueError(
             f"the rotation u is not orthogonal: u.T @ u is off 1 by {error:.2g}. It must give the "
-            "new orbitals in the present ones, and not in atomic orbitals"
+            "new orbitals in the present ones, not in atomic orbitals, and in double precision; "
+            "scipy.linalg.polar(u)[0] undoes rounding"
         )
     return matrix
 

@@ -26,7 +26,7 @@ def dense_roots(hamiltonian, strings):
 
 def test_the_files_are_all_in_the_new_orbitals(command, flags, device):
     files = "--fcidump-out", "new.txt", "--out", "out.npz", "--save", "states"
-    asked = "--alpha-dets", "alpha.txt", "--nroots", 2, "--weights", "3,1", "--device", device
+    asked = "--alpha-dets", "alpha.txt", "--weights", "3,1", "--device", device
     status, stdout, _ = command(*flags, *asked, *files, "--json")
     report, out, new = json.loads(stdout), np.load("out.npz"), read_fcidump("new.txt")
     assert status == 0 and report["converged"] and report["cycle_gradients"][-1] < 1e-4
@@ -40,6 +40,7 @@ def test_the_files_are_all_in_the_new_orbitals(command, flags, device):
     assert (new.orbsym == LABELS).all() and report["orbsym"] == (LABELS + 1).tolist()
     with load_result("states") as result:
         assert result.energies.tolist() == report["energies"]
+    assert "in optimised orbitals" in command("show", "out.npz")[1]
 
 
 def test_a_run_that_stops_short(command, flags):
@@ -66,7 +67,7 @@ def test_with_select(command, flags, device):
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
-        (["--weights", "1,1"], "each of the 1 root"),
+        (["--weights", "1,1", "--nroots", "3"], "each of the 3 root"),
         (["--weights", "a"], "as in 0.5,0.5"),
         (["--max-cycles", "0"], "max_cycles"),
         (["--gradient-tol", "nan"], "gradient_tol"),
@@ -82,3 +83,13 @@ def test_bad_flags(command, flags, words, cause):
 def test_its_flags_need_it(command, flags):
     status, _, stderr = command(*flags[:3], "--max-cycles", 3)
     assert status == 2 and "--max-cycles applies only to --optimize-orbitals" in stderr
+
+
+def test_the_plot_has_the_cycles(command, flags, monkeypatch):
+    figures, figure = [], pytest.importorskip("matplotlib.figure").Figure
+    monkeypatch.setattr(figure, "savefig", lambda self, *_, **__: figures.append(self))
+    report = json.loads(
+        command(*flags, "--alpha-dets", "alpha.txt", "--plot", "p.png", "--json")[1]
+    )
+    cycles = np.array(report["cycle_energies"])
+    np.testing.assert_allclose(figures[0].axes[0].lines[0].get_ydata(), 1e3 * (cycles - cycles[0]))

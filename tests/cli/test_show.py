@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from reference import molecule_like, random_problem
 
-from fulqrum_gpu import LocalComm, load_result
+from fulqrum_gpu import LocalComm, load_result, write_fcidump
 
 ROOT = Path(__file__).resolve().parents[2]
 PROBLEM = molecule_like(3, nelec=(3, 2))
@@ -192,3 +192,16 @@ def test_a_damaged_file_gives_an_error_or_the_right_numbers(command, shown):
         Path("bad.npz").write_bytes(data[:place] + bytes([data[place] ^ 255]) + data[place + 1 :])
         status, stdout, _ = command("show", "bad.npz", "--json")
         assert status == 2 or json.loads(stdout).items() <= right.items()
+
+
+def test_unrestricted_integrals_have_no_natural_occupations(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_fcidump(
+        "in.txt", random_problem(0, 3, (2, 1), kind="unrestricted").hamiltonian(), nelec=3
+    )
+    stderr = command("solve", "--fcidump", "in.txt", "--rdm", 1, "--out", "o.npz", "--save", "s")[2]
+    assert np.isnan(np.load("o.npz")["natural_occupations"]).all() and "natural" not in stderr
+    for path in ("o.npz", "s"):
+        status, stdout, _ = command("show", path)
+        assert status == 0 and "amplitude" in stdout and "natural" not in stdout
+        assert json.loads(command("show", path, "--json")[1])["natural_occupations"] == [[None] * 3]

@@ -109,3 +109,16 @@ def test_dropping_most_samples_warns():
     with pytest.warns(UserWarning, match="dropped 83.3% of the samples.*fulqrum-gpu sqd"):
         halves()
     halves({"011011": 5, "111011": 4})
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("0101 100\n0110 7\n", "has a number beside its bits; expected JSON"),
+        ('{"01010101": 3}', "has 8 digits, but 2 orbitals need 4$"),
+    ],
+)
+def test_a_sample_of_another_width_names_the_cause(tmp_path, text, cause):
+    (tmp_path / "counts").write_text(text)
+    with pytest.raises(ValueError, match=cause):
+        read_counts(tmp_path / "counts", norb=2)

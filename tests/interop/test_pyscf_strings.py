@@ -50,8 +50,8 @@ def test_gradients_equal_finite_differences(options, change, driver):
 def test_it_converges_in_a_few_iterations():
     """PySCF's own steps do not, in so many."""
     plain = on_strings(chain()).run()
-    mc = on_strings(chain()).run(internal_rotation=True, conv_tol_grad=1e-6, max_cycle_macro=8)
-    assert mc.converged
+    mc = on_strings(chain()).run(internal_rotation=True, max_cycle_macro=8)
+    assert mc.converged and np.linalg.norm(mc.get_grad()) < 1e-6
     assert mcscf.CASSCF(chain(), 4, 4).run().e_tot < mc.e_tot < plain.e_tot
     assert mc.fcisolver.conv_tol_residual is None
     close(mc.nuc_grad_method().as_scanner()(mc.mol)[0], mc.e_tot, 1e-8)  # without a warning

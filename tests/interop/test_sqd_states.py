@@ -159,3 +159,8 @@ def test_a_number_is_refused_where_the_strings_would_decide_its_meaning():
     h1, eri = np.diag(np.arange(6.0)), np.zeros((6,) * 4)
     with pytest.raises(ValueError, match="needs orbsym"):
         solved(Problem((h1, h1), (eri,) * 3, 0.0, problem.alpha, problem.beta), irrep=1)
+
+
+def test_a_number_without_labels_warns():
+    with pytest.warns(UserWarning, match="irrep=1 is taken in the numbering .* Give orbsym"):
+        solved(PROBLEM, irrep=1)

@@ -211,3 +211,11 @@ def test_squares_of_an_angular_momentum(device):
         states = np.array([result.amplitudes(root).T.ravel() for root in range(4)])
         found = momentum_squares(components, result._states)
     np.testing.assert_allclose(found, -states @ sum(a @ a for a in both) @ states.T, atol=1e-11)
+
+
+def test_natural_orbitals_of_unrestricted_integrals_warn():
+    with (
+        solved(symmetric(0, 4, (2, 1), kind="unrestricted")[0]) as result,
+        pytest.warns(RuntimeWarning, match="unrestricted"),
+    ):
+        assert result.natural_orbitals().occupations.sum() == pytest.approx(3)

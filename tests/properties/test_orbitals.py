@@ -8,12 +8,13 @@ import numpy as np
 import pytest
 import scipy.linalg
 from listed import sample
-from reference import determinant_irreps, molecule_like, on_ranks, random_problem, symmetric
+from reference import determinant_irreps, molecule_like, on_ranks, random_problem, solved, symmetric
 
 from fulqrum_gpu import (
     LocalComm,
     MolecularHamiltonian,
     optimize_orbitals,
+    pt2,
     read_fcidump,
     read_strings,
     solve,
@@ -299,6 +300,22 @@ def test_bad_arguments_are_refused_on_every_rank(options, cause):
             optimised(problem, comm, **options)
 
     on_ranks(2, check)
+
+
+@pytest.mark.filterwarnings("error:a result in optimised", "ignore:PT2 of root")
+def test_mixing_old_and_new_orbitals_warns():
+    problem = symmetric(2, 4, (2, 2), (4, 3), irreps=1)[0]
+    with optimised(problem) as run, solved(problem) as before:
+        close(pt2(run.hamiltonian, run.result).energy, run.energies[-1])
+        for slip in (
+            lambda: pt2(problem.hamiltonian(), run.result),
+            lambda: before.overlap(run.result),
+            lambda: run.result.overlap(before),
+        ):
+            with pytest.warns(RuntimeWarning, match="the orbitals before them"):
+                slip()
+        with pytest.raises(ValueError, match=r"give run\.result"):
+            solved(problem, guess=run)
 
 
 def test_fe2s2(data_dir, device):
