@@ -12,7 +12,7 @@ from fulqrum_gpu import GpuConfig, MolecularHamiltonian, TileGPUResidentHamilton
 from fulqrum_gpu import distributed_primme_eigsh as eigsh
 from fulqrum_gpu.eigen.primme import primme_status
 from fulqrum_gpu.methods import pspace
-from fulqrum_gpu.operators import density
+from fulqrum_gpu.operators import density_terms
 from fulqrum_gpu.operators.terms import HamiltonianTerms
 
 comm, (device, backend, fault) = MPI.COMM_WORLD, sys.argv[1:]
@@ -59,7 +59,7 @@ if fault == "shared":
     expect("planted", operator, (HamiltonianTerms, "recipes"))
     expect("expected a vector", lambda: op.matvec_local(x[odd:]))
     expect("planted", lambda: op.matvec_local(x), (HamiltonianTerms, "mixed"))
-    expect("planted", lambda: op.compute_rdms(x, rank=2), (density, "label_groups"))
+    expect("planted", lambda: op.compute_rdms(x, rank=2), (density_terms, "label_groups"))
     expect("planted", lambda: op.compute_rdms(x), (type(op._operator.terms.kernels), "overlaps"))
     expect("different values of nroots", lambda: solved(problem, comm, nroots=1 + odd))
     solvers = ["davidson"] + ["primme"] * (primme_status(gpu=False) is None)
