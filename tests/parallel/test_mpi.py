@@ -40,7 +40,7 @@ def test_lists_of_determinants(launch, ranks):
 
 
 @pytest.mark.parametrize(("device", "backend"), ROUTES)
-@pytest.mark.parametrize("ranks", [3, 4])
+@pytest.mark.parametrize("ranks", [2, 3, 4])
 def test_properties_and_orbitals(launch, ranks):
     done = launch(ranks, "properties_program.py")
     assert done.returncode == 0 and "all agree" in done.stdout, done.stderr
