@@ -11,7 +11,6 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
 
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.model.integrals import Floats
@@ -40,9 +39,11 @@ class OrbitalPairs(NamedTuple):
 
     def rotation(self, angles: Floats) -> Floats:
         """exp(K)."""
+        from scipy.linalg import expm  # slow to import
+
         generator = np.zeros((self.norb, self.norb))
         generator[self.p, self.q] = angles
-        return scipy.linalg.expm(generator - generator.T)
+        return expm(generator - generator.T)
 
     def angles(self, rotation: Floats) -> Floats:
         """Those of a short rotation, to third order: K = asinh((u - u^T) / 2)."""

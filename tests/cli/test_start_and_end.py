@@ -31,6 +31,11 @@ def test_a_lone_solve_imports_what_it_uses_and_loses_no_output(mpirun, variables
     assert not {"fulqrum_gpu.cli.bench", "fulqrum_gpu.cli.doctor", "scipy.sparse"} & set(modules)
 
 
+def test_the_command_starts_without_scipys_blas(mpirun):
+    code = "import sys, fulqrum_gpu.cli.solve; print('scipy.linalg' in sys.modules)"
+    assert mpirun(0, "-c", code).stdout == "False\n"
+
+
 def test_the_quick_ending_keeps_the_status(mpirun):
     assert mpirun(0, "-m", "fulqrum_gpu", *SOLVE, "--max-matvecs", 2).returncode == 3
     assert mpirun(0, "-m", "fulqrum_gpu", *SOLVE, "--device").returncode == 2
