@@ -24,6 +24,11 @@ def check(args: argparse.Namespace) -> None:
         if args.carryover_out is None:
             raise ValueError("--carryover-threshold applies only to --carryover-out")
         require_number("--carryover-threshold", args.carryover_threshold, 0, 1, open_low=False)
+    check_prefix(args)
+
+
+def check_prefix(args: argparse.Namespace) -> None:
+    """Refuse a folder."""
     if args.carryover_out is not None and not os.path.basename(args.carryover_out):
         raise ValueError(
             f"--carryover-out takes the start of two files' names, such as "

@@ -3,7 +3,7 @@
 import argparse
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple, cast
 
@@ -43,15 +43,23 @@ def check(args: argparse.Namespace, team: Team) -> None:
     if team.rank:  # on NFS, they would remember the names as absent
         return
     carryover.check(args)
-    given = [(name, getattr(args, name)) for name in _GIVEN]
-    files = [(name, getattr(args, name)) for name in ("out", "plot", "fcidump_out")]
-    files += [("carryover_out", path) for path in carryover.paths(args)]
+    check_paths(args, _GIVEN, ("out", "plot", "fcidump_out"))
+    if args.plot is not None:
+        plot.check(args.plot)
+    if args.rdm and args.out is None:
+        log.info("without --out, the density matrices are computed but not kept")
+
+
+def check_paths(args: argparse.Namespace, given: Sequence[str], written: Sequence[str]) -> None:
+    """The files of the flags `written` and of --carryover-out must be writable, and no other's."""
+    paths = [(name, getattr(args, name)) for name in (*given, *written)]
+    paths += [("carryover_out", path) for path in carryover.paths(args)]
     seen: dict[Path, str] = {}
-    for name, path in (*given, *files):
+    for name, path in paths:
         if path is None:
             continue
         full = Path(path).expanduser().resolve()
-        if name not in _GIVEN:
+        if name not in given:
             if full in seen:
                 raise ValueError(
                     f"{_flag(name)} would overwrite {full}, which is given as {seen[full]}; "
@@ -59,10 +67,6 @@ def check(args: argparse.Namespace, team: Team) -> None:
                 )
             require_writable(path)
         seen[full] = _flag(name)
-    if args.plot is not None:
-        plot.check(args.plot)
-    if args.rdm and args.out is None:
-        log.info("without --out, the density matrices are computed but not kept")
 
 
 def write(

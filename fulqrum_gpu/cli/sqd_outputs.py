@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import argparse
 import json
-import os
 from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fulqrum_gpu.cli import carryover, outputs
 from fulqrum_gpu.cli.report import say
-from fulqrum_gpu.formats.atomic import require_writable
 from fulqrum_gpu.formats.states import json_numbers
 from fulqrum_gpu.log import log
 from fulqrum_gpu.parallel.team import Team
@@ -99,16 +96,9 @@ def _iteration(found: Round) -> dict[str, object]:
 
 def check(args: argparse.Namespace, team: Team) -> None:
     """Before the loop, so that no result is lost and no input overwritten."""
-    if args.carryover_out is not None and not os.path.basename(args.carryover_out):
-        raise ValueError("--carryover-out takes the start of two files' names, and not a folder")
-    if team.rank:  # on NFS, they would remember the names as absent
-        return
-    flags = [flag for flag in ("fcidump", "counts", "save") if getattr(args, flag) is not None]
-    given = {Path(getattr(args, flag)).expanduser().resolve(): flag for flag in flags}
-    for path in carryover.paths(args):
-        if flag := given.get(Path(path).expanduser().resolve()):
-            raise ValueError(f"--carryover-out would overwrite {path}, which is given as --{flag}")
-        require_writable(path)
+    carryover.check_prefix(args)
+    if team.rank == 0:  # on NFS, the others would remember the names as absent
+        outputs.check_paths(args, ("fcidump", "counts", "save"), ())
 
 
 def write(args: argparse.Namespace, team: Team, loop: Loop) -> None:

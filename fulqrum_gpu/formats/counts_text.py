@@ -74,8 +74,10 @@ def parse(text: str) -> object:
     if not text or text.isspace():
         raise LineError(1, f"the file is empty; {EXPECTED}")
     limits.require_shallow(text)
-    if _SHOT_LINES.match(text) and not any(mark in _COMMENT.sub("", text) for mark in ":,"):
-        return list(filter(None, map(str.strip, _COMMENT.sub("", text).split("\n"))))
+    if _SHOT_LINES.match(text):
+        bare = _COMMENT.sub("", text)
+        if ":" not in bare and "," not in bare:
+            return list(filter(None, map(str.strip, bare.split("\n"))))
     try:
         return json.loads(text, object_pairs_hook=Pairs)
     except json.JSONDecodeError as error:

@@ -53,8 +53,7 @@ class Batch(Generic[_Report]):
 
     def solve(self, subspaces: Sequence[Strings]) -> list[Outcome[_Report]]:
         """All outcomes, in order, on every rank."""
-        threshold = self.runtime.options.config.symmetry_threshold
-        require_root(self.hamiltonian, subspaces, self.settings, threshold)
+        require_root(self.runtime, self.hamiltonian, subspaces, self.settings)
         self.lowest = math.inf
         owners = self._owners(subspaces)
         dealt = {number: owner for number, owner in enumerate(owners) if owner is not None}

@@ -16,6 +16,7 @@ from fulqrum_gpu.methods.settings import Settings
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
 from fulqrum_gpu.model.orbsym import Labels, string_irreps
 from fulqrum_gpu.operators.density import summed_over_spins
+from fulqrum_gpu.spaces.subspace import Subspace
 
 _FORBIDDEN = 1e-4  # hartree; smaller integrals come from a geometry that is only nearly symmetric
 _NO_SHIFT = 1e-15  # a spin penalty that picks the sign of C = sign C^T, and moves no state
@@ -100,11 +101,9 @@ def even_spins(
         )
     if settings.spin_sq is not None and math.isqrt(round(settings.spin_sq)) % 2:
         raise ValueError(f"singlet=True rules out the odd spin of fix_spin_(ss={settings.spin_sq})")
-    irrep, irreps = cast(int, settings.irrep or 0), np.zeros(len(alpha), np.int64)
-    if settings.orbsym is not None:
-        irreps = string_irreps(alpha.occupations(), np.asarray(settings.orbsym))
-    sizes = np.bincount(irreps, minlength=8)
-    states = int(sizes @ sizes[np.arange(8) ^ irrep] + (0 if irrep else len(alpha))) // 2
+    orbsym = None if settings.orbsym is None else np.asarray(settings.orbsym)
+    subspace = Subspace(space.strings, orbsym, space.runtime.workers)
+    states = subspace.count(cast(int, settings.irrep or 0), sign=1)
     if settings.spin_sq is None:
         settings = replace(settings, spin_sq=0.0, spin_shift=_NO_SHIFT)
     return replace(settings, nroots=min(settings.nroots, states)), states

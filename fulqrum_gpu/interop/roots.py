@@ -9,23 +9,25 @@ from fulqrum_gpu.methods.settings import Settings
 from fulqrum_gpu.methods.symmetry import Symmetry, choose_symmetry
 from fulqrum_gpu.model.checks import is_integer
 from fulqrum_gpu.model.hamiltonian import MolecularHamiltonian
-from fulqrum_gpu.model.orbsym import string_irreps
-from fulqrum_gpu.spaces.subspace import Strings
+from fulqrum_gpu.parallel.runtime import Runtime
+from fulqrum_gpu.spaces.subspace import Strings, Subspace
 
 
 def require_root(
+    runtime: Runtime,
     hamiltonian: MolecularHamiltonian,
     subspaces: Sequence[Strings],
     settings: Settings,
-    threshold: float,
 ) -> None:
     """Refuse a batch, before any of it is solved, if a subspace has too few determinants."""
+    threshold = runtime.options.config.symmetry_threshold
     for number, strings in enumerate(subspaces):
         n_alpha, n_beta = map(len, strings)
         count, kind = n_alpha * n_beta, ""
         if settings.irrep is not None:
             symmetry = choose_symmetry(hamiltonian, strings, settings, threshold)
-            count, kind = _count(strings, symmetry), f" of the irrep of {settings.irrep}"
+            count = Subspace(strings, symmetry.orbsym, runtime.workers).count(symmetry.irrep)
+            kind = f" of the irrep of {settings.irrep}"
             if is_integer(settings.irrep):
                 _require_fixed_numbering(hamiltonian, settings, symmetry)
                 kind = f" of {symmetry.named(int(settings.irrep))}"
@@ -37,15 +39,6 @@ def require_root(
                 f"{settings.nroots - 1} needs {settings.nroots}. Sample more strings "
                 "(samples_per_batch, max_dim), or ask for another state"
             )
-
-
-def _count(strings: Strings, symmetry: Symmetry) -> int:
-    """The determinants of the irrep that is asked for."""
-    (alpha, n_alpha), (beta, n_beta) = (
-        np.unique(string_irreps(spin.occupations(), symmetry.orbsym), return_counts=True)
-        for spin in strings
-    )
-    return int(np.outer(n_alpha, n_beta)[alpha[:, None] ^ beta == symmetry.irrep].sum())
 
 
 def _require_fixed_numbering(

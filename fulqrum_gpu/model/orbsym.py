@@ -19,6 +19,14 @@ def scaled_threshold(threshold: float, integrals: Iterable[Floats]) -> float:
     return threshold * min(1.0, float(largest))
 
 
+def pair_labels(orbsym: Labels, pair_index: NDArray[np.int32]) -> tuple[Labels, Labels]:
+    """The product of two orbitals' labels: as [p, q], and by the pair's index."""
+    products = orbsym[:, None] ^ orbsym
+    of_pairs = np.zeros(pair_index.max() + 1, np.int64)
+    of_pairs[pair_index] = products
+    return products, of_pairs
+
+
 def largest_forbidden(
     orbsym: Labels, h1: Sequence[Floats], eri: Sequence[Floats], pair_index: NDArray[np.int32]
 ) -> float:
@@ -26,9 +34,7 @@ def largest_forbidden(
 
     Each of `eri` is a matrix over orbital pairs: (pq|rs) = M[pair_index[p, q], pair_index[r, s]].
     """
-    products = orbsym[:, None] ^ orbsym
-    of_pairs = np.zeros(len(eri[0]), np.int64)
-    of_pairs[pair_index] = products
+    products, of_pairs = pair_labels(orbsym, pair_index)
     largest = max(np.abs(matrix[products != 0]).max(initial=0) for matrix in h1)
     for matrix in eri:
         for label, row in zip(of_pairs, matrix, strict=True):

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fulqrum_gpu.model.integrals import Floats, averaged, real_array
-from fulqrum_gpu.model.orbsym import Labels
+from fulqrum_gpu.model.orbsym import Labels, pair_labels
 
 #: How far u^T u may be from 1; an energy is then off by about as much, relatively.
 ORTHOGONALITY = 1e-8
@@ -59,9 +59,7 @@ def drop_forbidden(
     orbsym: Labels, h1: Iterable[Floats], eri: Iterable[Floats], pair_index: NDArray[np.int32]
 ) -> None:
     """Zero, in place, the integrals whose orbitals' labels do not multiply to 0."""
-    products = orbsym[:, None] ^ orbsym
-    of_pairs = np.zeros(pair_index.max() + 1, np.int64)
-    of_pairs[pair_index] = products
+    products, of_pairs = pair_labels(orbsym, pair_index)
     for matrix in h1:
         matrix[products != 0] = 0.0
     for matrix in eri:
