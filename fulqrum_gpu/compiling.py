@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import TypeVar, cast
 
 import numba
-from numba.core.caching import FunctionCache, NullCache
+from numba.core.caching import FunctionCache, IndexDataCacheFile, NullCache
 from numba.core.runtime import rtsys
 
 from fulqrum_gpu.log import log
@@ -36,8 +36,29 @@ class _NoCache(NullCache):
         _tell_once("the CPU's kernels", "NUMBA_CACHE_DIR", cause)
 
 
+class _CheckedFiles(IndexDataCacheFile):
+    """Code is stored with what it was compiled from, and is used for that alone.
+
+    numba writes its index before the code, and uses the names of files again. After a failed write,
+    or beside another writer, the index can name an older kernel or one for other types.
+    """
+
+    def save(self, key: object, code: object) -> None:
+        super().save(key, ((self._version, self._source_stamp, key), code))
+
+    def load(self, key: object) -> object:
+        origin, code = super().load(key) or (None, None)
+        return code if origin == (self._version, self._source_stamp, key) else None
+
+
 class _DiskCache(FunctionCache):
     """numba's own, but a full disk or another user's file costs only time."""
+
+    def __init__(self, function: Callable[..., object]) -> None:
+        super().__init__(function)
+        name = f"{self._impl.filename_base}.checked"  # apart from files in numba's own layout
+        stamp = self._impl.locator.get_source_stamp()
+        self._cache_file = _CheckedFiles(self.cache_path, name, stamp)
 
     def load_overload(self, signature: object, context: object) -> object:
         """numba's would first import all of its compiler, of which loading needs the allocator."""

@@ -52,6 +52,33 @@ def test_numba_runs_without_one_and_says_so_once(tmp_path, monkeypatch, caplog, 
     assert caplog.text.count("NUMBA_CACHE_DIR") == 1
 
 
+def test_a_failed_write_leaves_no_older_kernel_in_use(tmp_path, monkeypatch):
+    """numba writes its index first, and the code that it names afterwards."""
+
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    assert imported(tmp_path).triple(2) == 6
+    (tmp_path / "kernels.py").write_text(SOURCE.replace("3 * x", "30 * x"))
+    with monkeypatch.context() as patch:
+        patch.setattr(caching.IndexDataCacheFile, "_save_data", full)
+        assert imported(tmp_path).triple(2) == 60
+    assert imported(tmp_path).triple(2) == 60
+    again = imported(tmp_path).triple
+    assert again(2) == 60 and again.stats.cache_hits
+
+
+def test_two_writers_do_not_mix_up_a_kernels_signatures(tmp_path):
+    """Both find no index and take the same name; one's index and the other's code remain."""
+    assert imported(tmp_path).triple(0.5) == 1.5
+    (index,) = tmp_path.rglob("*.nbi")
+    of_floats = index.read_bytes()
+    index.unlink()
+    assert imported(tmp_path).triple(2) == 6
+    index.write_bytes(of_floats)
+    assert imported(tmp_path).triple(0.5) == 1.5
+
+
 def test_cupy_is_told_to_compile_in_memory(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(os, "environ", {"CUPY_CACHE_DIR": str(tmp_path / "cache")})
     compiling.prepare_cupy_cache()
