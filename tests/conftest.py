@@ -45,6 +45,7 @@ SLOW = (
     "test_the_lowest_of_any_symmetry_and_of_each[cpu-mixed-open-4",
     "test_the_lowest_of_any_symmetry_and_of_each[cpu-primme-open-4",
     "test_the_lowest_of_any_symmetry_and_of_each[cpu-primme-closed-4",
+    "test_the_lowest_of_any_symmetry_and_of_each[cpu-davidson-closed-4",
     "test_list_solve.py::test_roots[listed-cpu-6",
     "test_list_solve.py::test_roots[masked-cpu-6",
     "test_products_and_density_matrices[masked-cpu-6",

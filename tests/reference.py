@@ -46,6 +46,11 @@ def _matrix(strings, products):
     return scipy.sparse.csr_array((signs.astype(float), tuple(places)), shape)
 
 
+@functools.lru_cache(maxsize=32)
+def _operators(strings, norb):
+    return one_body(strings, norb), two_body(strings, norb)
+
+
 @dataclass
 class Problem:
     """Integrals as (h_a, h_b) and (aa, ab, bb), with sorted integer strings."""
@@ -61,8 +66,8 @@ class Problem:
         self.norb = len(self.h1[0])
         self.shape = (len(self.beta), len(self.alpha))
         self.size = self.shape[0] * self.shape[1]
-        self._one = [one_body(strings, self.norb) for strings in (self.alpha, self.beta)]
-        self._two = [two_body(strings, self.norb) for strings in (self.alpha, self.beta)]
+        spins = [_operators(tuple(strings), self.norb) for strings in (self.alpha, self.beta)]
+        self._one, self._two = zip(*spins, strict=True)
 
     def hamiltonian(self):
         from fulqrum_gpu import MolecularHamiltonian
