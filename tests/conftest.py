@@ -53,7 +53,7 @@ SLOW = (
     *(f"test_random_problems_and_layouts[cpu-{seed}]" for seed in range(14, 24)),
     "test_properties_and_orbitals[3-cpu",
     "test_properties_and_orbitals[4-cpu",
-    "test_casscf_equals_pyscfs[molecule2",
+    *(f"test_casscf_equals_pyscfs[molecule{case}" for case in (2, 4, 5, 6)),
     "test_gradients_equal_finite_differences[options1",
     "test_gradients_equal_finite_differences[options2",
     "test_on_three_ranks_with_a_disk_that_fills",

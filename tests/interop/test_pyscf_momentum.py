@@ -91,11 +91,23 @@ def test_casci_equals_pyscfs(device, molecule, norb, nelec, names):
         (O2, 6, (4, 4), setting(wfnsym="E2gx")),
         (N2, 6, 6, lambda mc: mc.fix_spin_(ss=0).state_average_([0.5, 0.5], "A1g")),
         (CARBON, 4, 4, setting()),
+        *((C2, 8, 8, setting(wfnsym=name)) for name in ("A1g", "E1ux", "E2gx")),
     ],
 )
 def test_casscf_equals_pyscfs(molecule, norb, nelec, change):
     ours, theirs = both(mcscf.CASSCF, mean_field_of(molecule), norb, nelec, change)
     close(ours.e_tot, theirs.e_tot, 1e-7)
+
+
+def test_a_triplet_below_the_singlet_of_its_irrep_is_found():
+    """PySCF's own solver stays on the singlet Delta_g, 0.1 hartree higher."""
+    mc = mcscf.CASCI(field(**N2), 6, 6)
+    problem, orbsym, turning = active(mc)
+    triplet, singlet = exact_levels(problem, orbsym, turning, 0, 2)[:2]
+    mc.fcisolver = FCISolver(mc.mol, wfnsym="E2gx")
+    close(mc.kernel()[0] - mc.get_h1eff()[1], triplet, 1e-9)
+    close(fci.spin_square(np.asarray(mc.ci), 6, 6)[0], 2, 1e-8)
+    close(mc.fix_spin_(shift=0.5, ss=0).kernel()[0] - mc.get_h1eff()[1], singlet, 1e-9)
 
 
 def test_an_average_of_sigma_and_delta_keeps_them_apart():
