@@ -19,8 +19,11 @@ def one_thread():
 
 
 @functools.cache
-def field(atom=WATER, basis="6-31g", **options):
-    return scf.RHF(gto.M(atom=atom, basis=basis, verbose=0, **options)).run(conv_tol=1e-12)
+def field(atom=WATER, basis="6-31g", irrep_nelec=(), **options):
+    mean_field = scf.RHF(gto.M(atom=atom, basis=basis, verbose=0, **options))
+    if irrep_nelec:
+        mean_field.irrep_nelec = dict(irrep_nelec)
+    return mean_field.run(conv_tol=1e-12)
 
 
 def both(method, mean_field, norb, nelec, change=lambda mc: mc, **options):

@@ -9,7 +9,7 @@ from reference import on_ranks
 
 pytest.importorskip("pyscf")
 from interop.pyscf_cases import both, close, field, one_thread, setting  # noqa: F401
-from pyscf import ao2mo, fci, gto, lib, mcscf, scf, symm
+from pyscf import ao2mo, fci, lib, mcscf, symm
 
 from fulqrum_gpu.interop import pyscf_roots
 from fulqrum_gpu.interop.pyscf import FCISolver
@@ -19,22 +19,17 @@ N2 = {"atom": "N 0 0 0; N 0 0 1.1", "basis": "sto-3g", "symmetry": True}
 C2 = N2 | {"atom": "C 0 0 0; C 0 0 1.25"}
 CO = N2 | {"atom": "C 0 0 0; O 0 0 1.13"}
 O2 = N2 | {"atom": "O 0 0 0; O 0 0 1.2", "spin": 2}
-CARBON = {"group": "SO3"}
-P_ORBITALS = {"SO3": ("p+1", "p-1", "p+0"), "Dooh": ("E1ux", "E1uy", "A1u")}
+P_ORBITALS = {True: ("p+1", "p-1", "p+0"), "Dooh": ("E1ux", "E1uy", "A1u")}
 
 
-@functools.cache
-def carbon(group="SO3", empty="z"):
+def carbon(symmetry=True, empty="z"):
     """Its triplet, with this 2p orbital empty. PySCF would leave the choice to rounding."""
-    symmetry = group if group == "Dooh" else True
-    mean_field = scf.RHF(gto.M(atom="C", basis="6-31g", spin=2, symmetry=symmetry, verbose=0))
-    irreps = zip("xyz", P_ORBITALS[group], strict=True)
-    mean_field.irrep_nelec = {irrep: (int(axis != empty), 0) for axis, irrep in irreps}
-    return mean_field.run(conv_tol=1e-12)
+    irreps = zip("xyz", P_ORBITALS[symmetry], strict=True)
+    filling = tuple((irrep, (int(axis != empty), 0)) for axis, irrep in irreps)
+    return {"atom": "C", "symmetry": symmetry, "spin": 2, "irrep_nelec": filling}
 
 
-def mean_field_of(molecule):
-    return carbon(molecule["group"]) if "group" in molecule else field(**molecule)
+CARBON = carbon()
 
 
 def active(mc):
@@ -72,14 +67,14 @@ def exact_levels(problem, orbsym, turning, irrep, m):
         (CO, 6, 6, [None, "A2", "E2y"]),
         (O2, 6, 8, [None]),
         (O2, 6, (4, 4), ["A1g", "E2gx", 11]),
-        (CARBON | {"group": "Dooh"}, 4, (2, 2), ["A1g", "E1gx", "E2gx"]),
+        (carbon("Dooh"), 4, (2, 2), ["A1g", "E1gx", "E2gx"]),
         (CARBON, 4, (2, 2), [0, "d+2"]),
     ],
 )
 def test_casci_equals_pyscfs(device, molecule, norb, nelec, names):
     for name in names:
         runs = both(
-            mcscf.CASCI, mean_field_of(molecule), norb, nelec, setting(wfnsym=name), device=device
+            mcscf.CASCI, field(**molecule), norb, nelec, setting(wfnsym=name), device=device
         )
         close(runs[0].e_tot, runs[1].e_tot, 1e-8)
 
@@ -95,7 +90,7 @@ def test_casci_equals_pyscfs(device, molecule, norb, nelec, names):
     ],
 )
 def test_casscf_equals_pyscfs(molecule, norb, nelec, change):
-    ours, theirs = both(mcscf.CASSCF, mean_field_of(molecule), norb, nelec, change)
+    ours, theirs = both(mcscf.CASSCF, field(**molecule), norb, nelec, change)
     close(ours.e_tot, theirs.e_tot, 1e-7)
 
 
@@ -200,7 +195,7 @@ def test_an_atoms_named_irrep_fixes_l_as_well():
         for ci in solver.kernel(*problem, wfnsym=name)[1]:
             squares = [np.sum(applied(axis, ci, *problem[2:]) ** 2) for axis in turning]
             close([sum(squares), squares[2]], [total * (total + 1), m * m], 1e-8)
-    unequal = mcscf.CASCI(carbon(), 4, (2, 2))  # its 2p_z is empty, and so of another size
+    unequal = mcscf.CASCI(field(**CARBON), 4, (2, 2))  # its 2p_z is empty, and so of another size
     with pytest.warns(RuntimeWarning, match=r"L\^2 = 0, was missed"):
         unequal.run(fcisolver=FCISolver(unequal.mol, wfnsym="s+0"))
     assert unequal.e_tot < -37.5  # it is still that of 2s^2 2p^2
@@ -208,7 +203,7 @@ def test_an_atoms_named_irrep_fixes_l_as_well():
 
 @pytest.mark.parametrize("empty", ["x", "y"])
 def test_unequal_x_and_y_orbitals_warn_and_give_an_eigenstate(empty):
-    mc = mcscf.CASCI(carbon(empty=empty), 4, (2, 2))
+    mc = mcscf.CASCI(field(**carbon(empty=empty)), 4, (2, 2))
     problem, orbsym, _ = active(mc)
     with pytest.warns(RuntimeWarning, match=r"L_z\^2 = 4 and L\^2 = 6, was missed"):
         energy, ci = FCISolver(mc.mol, orbsym=orbsym, wfnsym="d+2").kernel(*problem)
@@ -250,7 +245,7 @@ def test_refusals(monkeypatch):
         with pytest.raises(ValueError, match=cause):
             solver.kernel(*problem, wfnsym=wfnsym)
     with pytest.raises(ValueError, match="no state of the active space"):
-        triplets = mcscf.CASCI(carbon(), 4, 4)
+        triplets = mcscf.CASCI(field(**CARBON), 4, 4)
         triplets.run(fcisolver=FCISolver(triplets.mol, wfnsym="d-1"))
     monkeypatch.setattr(pyscf_roots, "_MOST_PASSED", 0)
     monkeypatch.setattr(pyscf_roots, "_PASSED_A_ROOT", 2)
