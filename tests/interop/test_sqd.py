@@ -41,12 +41,16 @@ def one_thread():
 
 @pytest.fixture
 def solves(monkeypatch):
-    """For each solve, whether it had a start and how many products it took."""
+    """For each solve, whether it had a start and how many products it took.
+
+    Those of the searches for lower states are left out: they start from random vectors.
+    """
     seen, real = [], batch.lowest_states
 
     def watched(*args, **options):
         result = real(*args, **options)
-        seen.append((options["guess"] is not None, result.summary.matvecs))
+        searching = sum(search["products"] for search in result.record["searches"])
+        seen.append((options["guess"] is not None, result.summary.matvecs - searching))
         return result
 
     monkeypatch.setattr(batch, "lowest_states", watched)
