@@ -1,6 +1,7 @@
 import json
 import pickle
 import sys
+from collections import namedtuple
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -23,6 +24,7 @@ from fulqrum_gpu.model.strings import all_strings
 STRINGS = all_strings(NORB, 3).to_ints()
 SWITCH = "XLA_PYTHON_CLIENT_PREALLOCATE"
 alone = partial(sqd.solve_sci_batch, comm=LocalComm())
+Solve = namedtuple("Solve", "warm products searching")
 
 
 def close(found, expected, atol):
@@ -41,16 +43,16 @@ def one_thread():
 
 @pytest.fixture
 def solves(monkeypatch):
-    """For each solve, whether it had a start and how many products it took.
+    """For each solve, whether it had a start, its products, and those in searches for lower states.
 
-    Those of the searches for lower states are left out: they start from random vectors.
+    The two counts have one unit only where there is one irrep, as with `integrals`.
     """
     seen, real = [], batch.lowest_states
 
     def watched(*args, **options):
         result = real(*args, **options)
         searching = sum(search["products"] for search in result.record["searches"])
-        seen.append((options["guess"] is not None, result.summary.matvecs - searching))
+        seen.append(Solve(options["guess"] is not None, result.summary.matvecs, searching))
         return result
 
     monkeypatch.setattr(batch, "lowest_states", watched)
@@ -122,13 +124,15 @@ def test_warm_starts_stay_within_one_problem(solves, device):
     cold = one(device=device)
     one(STRINGS[:-1], device=device)
     close(one(device=device).energy, cold.energy, 1e-9)
-    assert [warm for warm, _ in solves] == [False, True, True] and solves[2][1] < solves[0][1]
+    assert [solve.warm for solve in solves] == [False, True, True]
+    # The searches start from random vectors, and their length differs between devices.
+    assert solves[2].products - solves[2].searching < solves[0].products - solves[0].searching
     one(tensors=integrals(1))
     one(tensors=integrals(1), spin_sq=0.0)
     one(tensors=integrals(1), spin_sq=0.0, warm_start=False)
     one(tensors=integrals(1), spin_sq=0.0)
     one(all_strings(NORB, 2), integrals(1), (2, 2), spin_sq=0.0)
-    assert not any(warm for warm, _ in solves[3:])
+    assert not any(solve.warm for solve in solves[3:])
 
 
 def test_ranks_agree_about_the_kept_state(solves):
@@ -141,8 +145,8 @@ def test_ranks_agree_about_the_kept_state(solves):
         return [*energies, call().energy]
 
     energies = on_ranks(2, run)
-    assert [warm for warm, _ in solves] == [False, False, True, True, False, False, False]
-    assert solves[2][1] < solves[0][1]
+    assert [solve.warm for solve in solves] == [False, False, True, True, False, False, False]
+    assert solves[2].products < solves[0].products
     close(energies, one().energy, 1e-9)
 
 
@@ -155,8 +159,8 @@ def test_a_warm_start_on_other_strings_is_the_same_on_any_ranks(solves, first, s
 
     cold = one(STRINGS[:-2], device="cpu", warm_start=False).energy
     close(on_ranks(1, run) + on_ranks(3, run), cold, 1e-9)
-    warm, products = solves[2]
-    assert warm and set(solves[-3:]) == {solves[2]} and products <= solves[0][1] - saved
+    warm, products, _ = solves[2]
+    assert warm and set(solves[-3:]) == {solves[2]} and products <= solves[0].products - saved
 
 
 def test_ranks_with_different_integrals_all_raise():
